@@ -1,0 +1,49 @@
+# Each target sets up what it needs in .venv and build/.
+PYTHON ?= python3
+BUILD := build/release
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
+
+.PHONY: demo test bench lint format install
+
+demo: install
+	python examples/movielens.py
+
+test: install .venv/test.group
+	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON
+	cmake --build $(BUILD) --target keyrow_tests
+	ctest --test-dir $(BUILD) --output-on-failure
+	pytest
+
+# For example: make bench ARGS="update step --dims 64"
+bench: install .venv/bench.group
+	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON
+	cmake --build $(BUILD) --target contenders
+	python bench/run.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
+
+lint: install .venv/lint.group .venv/bench.group
+	clang-format --dry-run --Werror $(CXX_FILES)
+	ruff check
+	ruff format --check
+	mypy
+	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON -DKEYROW_BENCH=ON
+	scripts/clang-tidy-all $(BUILD)
+
+format: .venv/lint.group
+	clang-format -i $(CXX_FILES)
+	ruff check --select I --fix
+	ruff format
+
+install: .venv/build.group .venv/demo.group
+	@echo "Building keyrow (about a minute the first time)"
+	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) --editable .
+
+.venv/%.group: pyproject.toml | .venv/ready
+	python -m pip install --group $*
+	touch $@
+
+.venv/ready:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet "pip>=25.1"
+	touch $@

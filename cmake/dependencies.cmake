@@ -1,0 +1,48 @@
+# keyrow_dependency(<package> <version> <target> [HEADERS <folder>] [CONDA <spec>] URL <url> SHA256 <hash>)
+#
+# Makes the target keyrow_<package> from the first of: an installed package; conda-forge's, put
+# into the build folder; a pinned download. With HEADERS only the headers are used, which stand in
+# that folder of the download. The version "unknown" is for a package that misreports its own: an
+# installed copy may be too old, so it is used only if <package>_DIR points to it.
+include(FetchContent)
+
+function(keyrow_dependency package version target)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADERS;CONDA;URL;SHA256" "")
+  set(prefix "${PROJECT_BINARY_DIR}/conda/${package}")
+  if(version STREQUAL "unknown")
+    set(search CONFIG QUIET PATHS "${prefix}" NO_DEFAULT_PATH)
+  else()
+    set(search ${version} CONFIG QUIET PATHS "${prefix}")
+  endif()
+  find_package(${package} ${search})
+
+  find_program(KEYROW_CONDA NAMES micromamba mamba conda)
+  if(NOT ${package}_FOUND AND arg_CONDA AND KEYROW_CONDA)
+    message(STATUS "Installing ${arg_CONDA} from conda-forge")
+    execute_process(
+      COMMAND "${KEYROW_CONDA}" create --yes --quiet --no-deps --prefix "${prefix}"
+              --override-channels --channel conda-forge "${arg_CONDA}"
+      OUTPUT_QUIET)
+    find_package(${package} ${search})
+  endif()
+
+  if(NOT ${package}_FOUND)
+    message(STATUS "Downloading ${arg_URL}")
+    if(arg_HEADERS)
+      set(skip_build SOURCE_SUBDIR no-build)
+    endif()
+    FetchContent_Declare(${package} URL "${arg_URL}" URL_HASH SHA256=${arg_SHA256} ${skip_build} SYSTEM)
+    FetchContent_MakeAvailable(${package})
+    FetchContent_GetProperties(${package} SOURCE_DIR source)
+  endif()
+
+  add_library(keyrow_${package} INTERFACE)
+  if(NOT arg_HEADERS)
+    target_link_libraries(keyrow_${package} INTERFACE ${target})
+  elseif(${package}_FOUND)
+    get_target_property(headers ${target} INTERFACE_INCLUDE_DIRECTORIES)
+    target_include_directories(keyrow_${package} SYSTEM INTERFACE ${headers})
+  else()
+    target_include_directories(keyrow_${package} SYSTEM INTERFACE "${source}/${arg_HEADERS}")
+  endif()
+endfunction()

@@ -1,0 +1,117 @@
+// Masks, and the predicates that comparisons return.
+#pragma once
+
+#include <cstdint>
+
+#include "keyrow/reg/target.h"
+
+namespace keyrow::reg::inline KEYROW_TARGET::core {
+
+// One flag for each of N lanes of `Size` bytes.
+template <std::size_t Size, std::size_t N>
+struct lane_mask {
+  using tag = detail::part_tag<hwy::UnsignedFromSize<Size>, N>;
+  static constexpr std::size_t part_lanes = hn::MaxLanes(tag{});
+  static constexpr std::size_t parts = N / part_lanes;
+  static constexpr std::size_t irregular = ~std::size_t{0};
+
+  hn::Mask<tag> part[parts];
+  // The number of active lanes if they are known to be the lowest ones. The optimizer tracks this
+  // scalar where it cannot track vectors, which is what makes a full mask free.
+  std::size_t prefix;
+
+  [[nodiscard]] KEYROW_INLINE bool known_full() const { return prefix == N; }
+
+  // `make(i)` gives part i, as a Highway mask of any lane type of this size.
+  template <class F>
+  static KEYROW_INLINE lane_mask from_parts(F make) {
+    lane_mask out;
+    detail::each_part<parts>([&](std::size_t i) { out.part[i] = hn::RebindMask(tag{}, make(i)); });
+    out.prefix = irregular;
+    return out;
+  }
+
+  static KEYROW_INLINE lane_mask lowest(std::size_t count) {
+    count = std::min(count, N);
+    auto out = from_parts([&](std::size_t i) { return hn::FirstN(tag{}, share(count, i)); });
+    out.prefix = count;
+    return out;
+  }
+
+  // How many of the lowest `count` lanes fall in part i.
+  static KEYROW_INLINE std::size_t share(std::size_t count, std::size_t i) {
+    return std::min(count - std::min(count, i * part_lanes), part_lanes);
+  }
+
+  friend KEYROW_INLINE lane_mask operator&(const lane_mask& a, const lane_mask& b) {
+    if (b.known_full()) return a;
+    return from_parts([&](std::size_t i) { return hn::And(a.part[i], b.part[i]); });
+  }
+};
+
+// A register of truth values. Like any register it has lanes and a mask.
+template <std::size_t Size, std::size_t N>
+struct predicate {
+  using mask_type = lane_mask<Size, N>;
+  static constexpr std::size_t lanes = N;
+
+  mask_type reg = mask_type::lowest(0);
+  mask_type mask = mask_type::lowest(N);
+
+  predicate() = default;
+  KEYROW_INLINE explicit predicate(const mask_type& values,
+                                   const mask_type& active = mask_type::lowest(N))
+      : reg(values), mask(active) {}
+
+  [[nodiscard]] KEYROW_INLINE predicate with_mask(const predicate& m) const {
+    return predicate(reg, m.reg);
+  }
+};
+
+// Bit i is lane i.
+template <std::size_t Size, std::size_t N>
+  requires(N <= 64)
+KEYROW_INLINE std::uint64_t to_bits(const predicate<Size, N>& p) {
+  using M = lane_mask<Size, N>;
+  std::uint64_t bits = 0;
+  detail::each_part<M::parts>([&](std::size_t i) {
+    bits |= hn::BitsFromMask(typename M::tag{}, p.reg.part[i]) << (i * M::part_lanes);
+  });
+  return bits;
+}
+
+template <std::size_t Size, std::size_t N>
+KEYROW_INLINE bool any(const predicate<Size, N>& p) {
+  using M = lane_mask<Size, N>;
+  auto merged = p.reg.part[0];
+  detail::each_part<M::parts - 1>([&](std::size_t i) { merged = hn::Or(merged, p.reg.part[i + 1]); });
+  return !hn::AllFalse(typename M::tag{}, merged);
+}
+
+namespace detail {
+
+template <std::size_t Size, std::size_t N, class F>
+KEYROW_INLINE predicate<Size, N> make_predicate(const lane_mask<Size, N>& mask, F make) {
+  return predicate<Size, N>(lane_mask<Size, N>::from_parts(make) & mask, mask);
+}
+
+}  // namespace detail
+
+#define KEYROW_PREDICATE_OPERATOR(op, function)                                                 \
+  template <std::size_t Size, std::size_t N>                                                    \
+  KEYROW_INLINE predicate<Size, N> operator op(                                                 \
+      const predicate<Size, N>& a, const std::type_identity_t<predicate<Size, N>>& b) {         \
+    return detail::make_predicate(                                                              \
+        a.mask, [&](std::size_t i) { return hn::function(a.reg.part[i], b.reg.part[i]); });     \
+  }
+KEYROW_PREDICATE_OPERATOR(&, And)
+KEYROW_PREDICATE_OPERATOR(|, Or)
+KEYROW_PREDICATE_OPERATOR(^, Xor)
+#undef KEYROW_PREDICATE_OPERATOR
+
+template <std::size_t Size, std::size_t N>
+KEYROW_INLINE predicate<Size, N> operator!(const predicate<Size, N>& a) {
+  return detail::make_predicate(a.mask, [&](std::size_t i) { return hn::Not(a.reg.part[i]); });
+}
+
+}  // namespace keyrow::reg::inline KEYROW_TARGET::core

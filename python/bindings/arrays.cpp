@@ -1,0 +1,110 @@
+#include "arrays.h"
+
+#include <dlpack/dlpack.h>
+
+#include <bit>
+#include <string>
+
+namespace keyrow::python {
+namespace {
+
+[[noreturn]] void refuse(const char* name) {
+  throw nb::type_error(
+      (std::string(name) + " must be a contiguous CPU array of the expected dtype").c_str());
+}
+
+bool is_contiguous(const DLTensor& tensor) {
+  std::int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+    stride *= tensor.shape[axis];
+  }
+  return true;
+}
+
+struct Exported {
+  DLManagedTensorVersioned managed{};
+  std::vector<std::int64_t> shape_and_strides;
+  std::shared_ptr<void> owner;
+};
+
+}  // namespace
+
+// DLPack's C exchange API skips the Python calls of __dlpack__, which cost more than a small lookup.
+Kind::Kind(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(array, name, nb::none());
+  if (capsule.is_none()) return;
+  exchange_ = static_cast<const DLPackExchangeAPI*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (exchange_ == nullptr) throw nb::python_error();
+  if (exchange_->header.version.major != DLPACK_MAJOR_VERSION) {
+    throw nb::type_error("this tensor's library uses another major version of DLPack than keyrow");
+  }
+}
+
+nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
+                      std::shared_ptr<void> owner) const {
+  if (exchange_ == nullptr) {
+    const nb::capsule keeper(new std::shared_ptr<void>(std::move(owner)), [](void* kept) noexcept {
+      delete static_cast<std::shared_ptr<void>*>(kept);
+    });
+    // Given a null pointer, NumPy would not take even an empty array.
+    alignas(8) static char nothing;
+    return nb::ndarray<nb::numpy>(data != nullptr ? data : &nothing, shape.size(), shape.data(),
+                                  keeper, nullptr, dtype)
+        .cast();
+  }
+
+  const std::size_t rank = shape.size();
+  auto exported = std::make_unique<Exported>();
+  exported->owner = std::move(owner);
+  auto& numbers = exported->shape_and_strides;
+  numbers.resize(2 * rank);
+  std::int64_t stride = 1;
+  for (std::size_t axis = rank; axis-- > 0;) {
+    numbers[axis] = static_cast<std::int64_t>(shape[axis]);
+    numbers[rank + axis] = stride;
+    stride *= std::max<std::int64_t>(numbers[axis], 1);
+  }
+  exported->managed = {
+      .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
+      .manager_ctx = exported.get(),
+      .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
+      .dl_tensor = {.data = data,
+                    .device = {.device_type = kDLCPU, .device_id = 0},
+                    .ndim = static_cast<std::int32_t>(rank),
+                    .dtype = std::bit_cast<DLDataType>(dtype),
+                    .shape = numbers.data(),
+                    .strides = numbers.data() + rank},
+  };
+  void* tensor = nullptr;
+  if (exchange_->managed_tensor_to_py_object_no_sync(&exported.release()->managed, &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(static_cast<PyObject*>(tensor));
+}
+
+RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name) : kind(array) {
+  bool usable = false;
+  if (kind.exchange() != nullptr) {
+    DLTensor tensor;
+    if (kind.exchange()->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+      throw nb::python_error();
+    }
+    shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+    data_ = static_cast<const char*>(tensor.data) + tensor.byte_offset;
+    const bool empty = std::ranges::find(shape, 0) != shape.end();
+    usable = tensor.device.device_type == kDLCPU &&
+             std::bit_cast<nb::dlpack::dtype>(tensor.dtype) == dtype &&
+             (empty || (tensor.data != nullptr && is_contiguous(tensor)));
+  } else if (nb::try_cast(array, buffer_, /*convert=*/false)) {
+    shape.assign(buffer_.shape_ptr(), buffer_.shape_ptr() + buffer_.ndim());
+    data_ = buffer_.data();
+    usable = buffer_.dtype() == dtype;
+  }
+  if (!usable) refuse(name);
+  for (const std::size_t extent : shape) size_ *= extent;
+}
+
+}  // namespace keyrow::python

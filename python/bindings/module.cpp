@@ -1,0 +1,13 @@
+#include <nanobind/stl/string_view.h>
+
+#include "bindings.h"
+#include "keyrow/runtime.h"
+
+NB_MODULE(_core, module) {
+  module.def("set_num_threads", keyrow::set_num_threads);
+  module.def("num_threads", keyrow::num_threads);
+  module.def("instruction_set", keyrow::instruction_set);
+  keyrow::python::bind_settings(module);
+  keyrow::python::bind_gradient(module);
+  keyrow::python::bind_table(module);
+}

@@ -1,0 +1,149 @@
+#include "keyrow/table.h"
+
+#include <nanobind/stl/optional.h>
+
+#include "arrays.h"
+#include "bindings.h"
+
+namespace keyrow::python {
+namespace {
+
+using namespace nb::literals;
+
+void construct(Table* self, std::size_t dim, nb::handle optimizer, nb::handle init,
+               std::uint64_t seed, std::size_t capacity) {
+  TableOptions options{.init = to_initializer(init), .seed = seed, .capacity = capacity};
+  if (!optimizer.is_none()) options.optimizer = to_optimizer(optimizer);
+  new (self) Table(dim, options);
+}
+
+nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) {
+  Input<Key> keys(key_array, "keys");
+  Buffer<float> out(keys.span().size() * self.dim());
+  without_gil([&] { self.lookup(keys.span(), out, {.insert = insert, .probe = probe}); });
+  keys.shape.push_back(self.dim());
+  return keys.kind.wrap(std::move(out), keys.shape);
+}
+
+// With no offsets, each row of 2-D keys is a bag. With `starts_only`, the last bag's end is left out.
+std::vector<std::int64_t> bag_offsets(const Input<Key>& keys, nb::handle array, bool starts_only) {
+  std::vector<std::int64_t> offsets;
+  if (array.is_none()) {
+    offsets.resize(keys.shape.at(0) + 1);
+    for (std::size_t bag = 0; bag < offsets.size(); ++bag) {
+      offsets[bag] = static_cast<std::int64_t>(bag * keys.shape.at(1));
+    }
+    return offsets;
+  }
+  const Input<std::int64_t> given(array, "offsets");
+  offsets.reserve(given.span().size() + 1);
+  offsets.assign(given.span().begin(), given.span().end());
+  // Keys with no bag to go in are left for the table to refuse.
+  if (starts_only && (!offsets.empty() || keys.span().empty())) {
+    offsets.push_back(static_cast<std::int64_t>(keys.span().size()));
+  }
+  return offsets;
+}
+
+nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, bool starts_only,
+                Pooling mode, nb::handle weight_array, bool insert, Probe* probe) {
+  const Input<Key> keys(key_array, "keys");
+  const auto offsets = bag_offsets(keys, offset_array, starts_only);
+  PoolOptions options{.mode = mode, .insert = insert, .probe = probe};
+  std::optional<Input<float>> weights;
+  if (!weight_array.is_none()) options.weights = weights.emplace(weight_array, "weights").span();
+  const std::size_t bags = std::max<std::size_t>(offsets.size(), 1) - 1;
+  Buffer<float> out(bags * self.dim());
+  without_gil([&] { self.pool(keys.span(), offsets, out, options); });
+  return keys.kind.wrap(std::move(out), {bags, self.dim()});
+}
+
+nb::object contains(const Table& self, nb::handle key_array) {
+  const Input<Key> keys(key_array, "keys");
+  Buffer<bool> out(keys.span().size());
+  without_gil([&] { self.contains(keys.span(), out); });
+  return keys.kind.wrap(std::move(out), keys.shape);
+}
+
+template <auto Write, class... Rest>
+void write(Table& self, nb::handle key_array, nb::handle row_array, Rest... rest) {
+  const Input<Key> keys(key_array, "keys");
+  const Input<float> rows(row_array, "rows");
+  without_gil([&] { (self.*Write)(keys.span(), rows.span(), rest...); });
+}
+
+// By value: other threads can reach the caller's gradient while the GIL is released.
+void step(Table& self, Gradient gradient, nb::handle settings) {  // NOLINT(*-value-param)
+  const Optimizer optimizer = to_optimizer(settings);
+  without_gil([&] {
+    self.set_optimizer(optimizer);
+    self.apply(gradient);
+  });
+}
+
+Gradient backward(const Table& self, const Probe& probe, nb::handle grad_array) {
+  const Input<float> grads(grad_array, "grads");
+  return without_gil([&] { return self.backward(probe, grads.span()); });
+}
+
+nb::object backward_weights(const Table& self, const Probe& probe, nb::handle grad_array) {
+  const Input<float> grads(grad_array, "grads");
+  Buffer<float> out(probe.size());
+  without_gil([&] { self.backward_weights(probe, grads.span(), out); });
+  return grads.kind.wrap(std::move(out), {probe.size()});
+}
+
+void set_optimizer(Table& self, nb::handle settings) {
+  const Optimizer optimizer = to_optimizer(settings);
+  without_gil([&] { self.set_optimizer(optimizer); });
+}
+
+void reset_optimizer(Table& self, nb::handle settings, std::uint64_t step_count,
+                     nb::handle key_array, nb::handle state_array) {
+  const Optimizer optimizer = to_optimizer(settings);
+  const Input<Key> keys(key_array, "keys");
+  const Input<float> state(state_array, "state");
+  without_gil([&] { self.reset_optimizer(optimizer, step_count, keys.span(), state.span()); });
+}
+
+nb::tuple export_rows(const Table& self, bool values, bool state) {
+  Rows rows = without_gil([&] { return self.export_rows({.values = values, .state = state}); });
+  const std::size_t count = rows.keys.size();
+  const Kind numpy;
+  return nb::make_tuple(
+      numpy.wrap(std::move(rows.keys), {count}),
+      numpy.wrap(std::move(rows.values), {values ? count : 0, self.dim()}),
+      numpy.wrap(std::move(rows.state), {state ? count : 0, rows.state_slots, self.dim()}),
+      rows.step_count);
+}
+
+}  // namespace
+
+void bind_table(nb::module_& module) {
+  nb::enum_<Pooling>(module, "Pooling")
+      .value("sum", Pooling::sum)
+      .value("mean", Pooling::mean)
+      .value("max", Pooling::max);
+
+  const nb::call_guard<nb::gil_scoped_release> may_wait;
+  nb::class_<Table>(module, "Table")
+      .def("__init__", construct, "dim"_a, "optimizer"_a.none(), "init"_a, "seed"_a, "capacity"_a)
+      .def("size", &Table::size, may_wait)
+      .def("nbytes", &Table::nbytes, may_wait)
+      .def("step_count", &Table::step_count, may_wait)
+      .def("lookup", lookup, "keys"_a, "insert"_a, "probe"_a.none())
+      .def("pool", pool, "keys"_a, "offsets"_a.none(), "starts_only"_a, "mode"_a, "weights"_a.none(),
+           "insert"_a, "probe"_a.none())
+      .def("contains", contains)
+      .def("assign", write<&Table::assign>)
+      .def("apply", write<nb::overload_cast<std::span<const Key>, std::span<const float>>(&Table::apply)>)
+      .def("replace", write<&Table::replace, std::uint64_t>)
+      .def("step", step)
+      .def("backward", backward)
+      .def("backward_weights", backward_weights)
+      .def("set_optimizer", set_optimizer)
+      .def("reset_optimizer", reset_optimizer)
+      .def("export", export_rows, "values"_a, "state"_a);
+}
+
+}  // namespace keyrow::python

@@ -1,0 +1,34 @@
+"""Collision-free embedding tables keyed by raw 64-bit IDs.
+
+`keyrow.nn` and `keyrow.optim` import PyTorch on first use. The rest needs only NumPy.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from keyrow._runtime import get_num_threads, instruction_set, set_num_threads
+from keyrow._settings import AdamW, Constant, Normal, Uniform
+from keyrow._table import Rows, Table
+
+__all__ = [
+    "AdamW",
+    "Constant",
+    "Normal",
+    "Rows",
+    "Table",
+    "Uniform",
+    "get_num_threads",
+    "instruction_set",
+    "set_num_threads",
+]
+
+if TYPE_CHECKING:
+    from keyrow import nn as nn
+    from keyrow import optim as optim
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("nn", "optim"):
+        return importlib.import_module(f"keyrow.{name}")
+    raise AttributeError(f"module 'keyrow' has no attribute {name!r}")

@@ -1,0 +1,6 @@
+"""PyTorch modules whose rows are keyed by raw 64-bit IDs."""
+
+from keyrow.nn._embedding import Embedding, EmbeddingBag
+from keyrow.nn._handle import dense, tables
+
+__all__ = ["Embedding", "EmbeddingBag", "dense", "tables"]

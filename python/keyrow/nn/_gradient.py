@@ -1,0 +1,180 @@
+"""The tensor that stands in a handle's `.grad`, and holds its table's pending gradient.
+
+Clipping and `GradScaler` see only `.grad`, so this tensor answers their operations for the whole
+gradient. Any other operation would treat it as the one element that it seems to be, and raises.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from keyrow import _core
+from keyrow._table import Table
+
+aten = torch.ops.aten
+_A_TENSOR = torch.empty(0, device="cpu")
+
+
+class TableGradient(Tensor):
+    """A table's gradient, with the shape of its one-element handle."""
+
+    table: Table
+    pending: _core.Gradient
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, table: Table, pending: _core.Gradient) -> Self:
+        self = Tensor._make_wrapper_subclass(cls, (1,), dtype=torch.float32, device="cpu")
+        self.table = table
+        self.pending = pending
+        return self
+
+    def rows(self) -> Tensor:
+        """Return a view of the summed gradient, one row for each key that it touches."""
+        rows: Tensor = self.pending.values(self.table.dim, _A_TENSOR)
+        return rows
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return f"<gradient of {self.table!r}>"
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        raise _unsupported("pickling")
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] = {}
+    ) -> Any:
+        if op is _DETACH:  # Autograd's one call in a plain step.
+            return TableGradient(args[0].table, args[0].pending)
+        handler = _HANDLERS.get(op.overloadpacket)
+        if handler is None or "out" in kwargs:
+            raise _unsupported(op)
+        return handler(op, *args, **kwargs)
+
+
+def require_zero(plain: Tensor | float) -> None:
+    """Refuse a gradient that autograd computed for the handle itself, unless it is zero."""
+    if plain != 0:
+        raise RuntimeError(
+            "A keyrow table's handle got a gradient of its own, as from a penalty over "
+            "model.parameters(). The handle does not hold the rows. Use weight_decay, or "
+            "penalize the module's output, and take keyrow.nn.dense(model) for the rest."
+        )
+
+
+def _unsupported(operation: object) -> RuntimeError:
+    return RuntimeError(
+        f"The gradient of a keyrow table does not support {operation}. It can be added up, scaled, "
+        "clipped and zeroed, and keyrow.optim applies it. For other work on gradients, and for "
+        "DistributedDataParallel, leave the tables out: see keyrow.nn.dense."
+    )
+
+
+def _clone(op: Any, gradient: TableGradient, **_: object) -> TableGradient:
+    copy = TableGradient(gradient.table, _core.Gradient())
+    copy.pending.add(gradient.pending)
+    return copy
+
+
+def _add_in_place(op: Any, total: Tensor, term: Tensor | float, alpha: float = 1) -> Tensor:
+    if not isinstance(total, TableGradient):
+        raise _unsupported("being added into a plain tensor")
+    if not isinstance(term, TableGradient):
+        require_zero(term)
+        return total
+    if alpha != 1:
+        term = _out_of_place(aten.mul.Scalar, term, alpha)
+    total.pending.add(term.pending)
+    return total
+
+
+def _add(op: Any, a: Tensor, b: Tensor, alpha: float = 1) -> Tensor:
+    if isinstance(a, TableGradient):
+        return _add_in_place(op, _clone(op, a), b, alpha)
+    assert isinstance(b, TableGradient)
+    require_zero(a)
+    return _add_in_place(op, TableGradient(b.table, _core.Gradient()), b, alpha)
+
+
+def _zero(op: Any, gradient: TableGradient) -> TableGradient:
+    gradient.pending.clear()
+    return gradient
+
+
+def _in_place(op: Any, gradient: Tensor, *scalars: Any, **options: Any) -> Tensor:
+    """Scale or clamp each element."""
+    if not isinstance(gradient, TableGradient) or any(
+        isinstance(s, TableGradient) or (isinstance(s, Tensor) and s.numel() != 1) for s in scalars
+    ):
+        raise _unsupported(f"{op} with anything but a scalar")
+    op(gradient.rows(), *scalars, **options)
+    return gradient
+
+
+def _out_of_place(op: Any, a: Any, *rest: Any, **options: Any) -> TableGradient:
+    if op is aten.mul.Tensor and not isinstance(a, TableGradient):
+        a, rest = rest[0], (a,)
+    if not isinstance(a, TableGradient):
+        raise _unsupported(f"being the second operand of {op}")
+    in_place = getattr(getattr(aten, f"{op.overloadpacket.__name__}_"), op._overloadname)
+    copy = _clone(op, a)
+    _in_place(in_place, copy, *rest, **options)
+    return copy
+
+
+def _norm(
+    op: Any,
+    gradient: TableGradient,
+    order: float = 2,
+    dim: object = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    # Rows come in no set order. Combining their norms in float64 keeps that out of the result.
+    row_norms = torch.linalg.vector_norm(gradient.rows(), order, dim=1, dtype=dtype).double()
+    total: Tensor = (
+        torch.linalg.vector_norm(row_norms, order) if order and len(row_norms) else row_norms.sum()
+    )
+    return total.to(dtype or torch.float32).reshape((1,) if keepdim else ())
+
+
+def _unscale(op: Any, gradients: list[Tensor], found_inf: Tensor, inv_scale: Tensor) -> None:
+    op([g.rows() if isinstance(g, TableGradient) else g for g in gradients], found_inf, inv_scale)
+
+
+def _each(method: Callable[..., Any], returns: bool) -> Callable[..., Any]:
+    """Make the handler of a foreach operation, whose lists mix tables and plain tensors."""
+
+    def handle(op: Any, tensors: list[Tensor], *args: Any, **kwargs: Any) -> list[Tensor] | None:
+        results = [
+            method(tensor, *(a[i] if isinstance(a, list) else a for a in args), **kwargs)
+            for i, tensor in enumerate(tensors)
+        ]
+        return results if returns else None
+
+    return handle
+
+
+def _vector_norm(tensor: Tensor, order: float = 2, dtype: torch.dtype | None = None) -> Any:
+    return torch.linalg.vector_norm(tensor, order, dtype=dtype)
+
+
+_DETACH = aten.detach.default
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    aten.clone: _clone,
+    aten.add: _add,
+    aten.add_: _add_in_place,
+    aten.zero_: _zero,
+    aten.linalg_vector_norm: _norm,
+    aten._amp_foreach_non_finite_check_and_unscale_: _unscale,
+    aten._foreach_norm: _each(_vector_norm, returns=True),
+}
+for _name in ("mul", "div", "clamp", "clamp_min", "clamp_max"):
+    _HANDLERS[getattr(aten, _name)] = _out_of_place
+    _HANDLERS[getattr(aten, f"{_name}_")] = _in_place
+for _name in ("add", "mul", "div", "clamp_min", "clamp_max"):
+    _HANDLERS[getattr(aten, f"_foreach_{_name}")] = _each(getattr(Tensor, _name), returns=True)
+for _name in ("add_", "mul_", "div_", "clamp_min_", "clamp_max_", "zero_"):
+    _HANDLERS[getattr(aten, f"_foreach_{_name}")] = _each(getattr(Tensor, _name), returns=False)

@@ -1,0 +1,86 @@
+"""What every module with a table shares: its handle, its saved state and its limits."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from keyrow._table import Table
+from keyrow.nn._handle import bind
+
+_SAVED = ("keys", "values", "seed")
+
+
+class TableModule(torch.nn.Module):
+    """A module that owns one table."""
+
+    def __init__(self, dim: int, extra: tuple[object, ...], options: dict[str, Any]) -> None:
+        super().__init__()
+        if extra or "num_embeddings" in options:
+            name = type(self).__name__
+            raise TypeError(
+                f"keyrow.nn.{name} needs no vocabulary size, because its table grows. "
+                f"Give the row's length alone: {name}({extra[0] if extra else dim!r})"
+            )
+        if "optimizer" in options:
+            raise TypeError("optimizer is not an option of a module: train it with keyrow.optim")
+        if options.get("seed") is None:
+            options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
+        self.table = Table(dim, **options)
+        self.handle = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device="cpu"))
+        bind(self.handle, self.table)
+
+    @property
+    def embedding_dim(self) -> int:
+        """The length of a row."""
+        return self.table.dim
+
+    def extra_repr(self) -> str:
+        return f"{self.table.dim}, rows={len(self.table)}"
+
+    def _inserts(self, handle: Tensor) -> bool:
+        return self.training and handle.requires_grad
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        bind(self.handle, self.table)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # Converting the handle alone would leave the rows behind.
+        moved = fn(torch.zeros_like(self.handle))
+        if moved.dtype != torch.float32 or not moved.is_cpu or moved.is_shared():
+            raise RuntimeError(
+                "A keyrow table stays in float32 in this process's CPU memory. "
+                "Convert or move the model's other modules one by one."
+            )
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        keys, values, _, _ = self.table._native.export(values=True, state=False)
+        seed = np.array(self.table.seed, dtype=np.uint64).view(np.int64)
+        for name, array in zip(_SAVED, (keys, values, seed), strict=True):
+            destination[prefix + name] = torch.from_numpy(array)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: object,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        names = [prefix + name for name in _SAVED]
+        unexpected_keys += [n for n in state_dict if n.startswith(prefix) and n not in names]
+        missing = [name for name in names if name not in state_dict]
+        missing_keys += missing
+        if missing:
+            return
+        keys, values, seed = (state_dict[name].cpu() for name in names)
+        try:
+            self.table._replace(keys, values, int(seed) % 2**64)
+        except (TypeError, ValueError) as error:
+            error_msgs.append(f"{prefix}{error}")

@@ -1,0 +1,132 @@
+"""What keyrow's optimizers share: sending each parameter its way, and the state kept in tables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from keyrow._settings import Optimizer
+from keyrow._table import Table
+from keyrow.nn._gradient import TableGradient
+from keyrow.nn._handle import table_of
+
+Group = dict[str, Any]
+
+
+class TableOptimizer(torch.optim.Optimizer):
+    """Steps tables with their fused kernel, and dense parameters with PyTorch's implementation.
+
+    A table stores its own optimizer state. `self.state[handle]` holds only a token, which the table
+    holds too for as long as that state is this optimizer's.
+    """
+
+    _trains_keyrow_tables = True
+
+    def _settings(self, group: Group) -> Optimizer:
+        """Return the group's settings for a table. Raise if they are invalid."""
+        raise NotImplementedError
+
+    def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def add_param_group(self, param_group: Group) -> None:
+        self._settings(self.defaults | param_group)
+        super().add_param_group(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take one step. In a table it changes only the rows that have a gradient."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+
+        # All that can be refused is, before anything changes.
+        tables, dense = [], []
+        for group in self.param_groups:
+            settings = self._settings(group)
+            plain = []
+            for parameter in group["params"]:
+                grad = parameter.grad
+                if isinstance(grad, TableGradient):
+                    self._check_owner(parameter, grad.table)
+                    tables.append((parameter, grad, settings))
+                elif grad is not None:
+                    _check_plain(parameter, grad)
+                    plain.append(parameter)
+            if plain:
+                dense.append((group, plain))
+
+        for handle, grad, settings in tables:
+            if not self.state[handle]:
+                grad.table._reset_optimizer(settings)
+                self._claim(handle, grad.table)
+            grad.table._step(grad.pending, settings)
+        for group, plain in dense:
+            with torch.no_grad():
+                self._step_dense(group, plain)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state, with a copy of each table's keys, moments and step count."""
+        saved = super().state_dict()
+        for number, handle, table, _ in self._tables(saved):
+            if self.state.get(handle):
+                self._check_owner(handle, table)
+                keys, _, state, step = table._native.export(values=False, state=True)
+                saved["state"][number] = {
+                    "step": torch.tensor(step),
+                    "keys": torch.from_numpy(keys),
+                    "state": torch.from_numpy(state),
+                }
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load a saved state, before or after the model's."""
+        # PyTorch would cast the keys to the handle's float32, so it gets the dense part alone.
+        dense_state = dict(state_dict["state"])
+        loads = [
+            (handle, table, self._settings(group), dense_state.pop(number, None))
+            for number, handle, table, group in self._tables(state_dict)
+        ]
+        for _, table, settings, saved in loads:
+            shape = (len(settings.state_names), table.dim)
+            if saved and ("keys" not in saved or saved["state"].shape[1:] != shape):
+                raise ValueError(f"state_dict does not hold the optimizer state of {table!r}")
+        super().load_state_dict(state_dict | {"state": dense_state})
+        for handle, table, settings, saved in loads:
+            if saved:
+                table._reset_optimizer(settings, int(saved["step"]), saved["keys"], saved["state"])
+                self._claim(handle, table)
+
+    def _tables(self, state_dict: dict[str, Any]) -> list[tuple[int, Tensor, Table, Group]]:
+        """List each table's number in `state_dict`, its handle, itself, and its saved group."""
+        # PyTorch itself refuses groups of other sizes.
+        return [
+            (number, handle, table, saved)
+            for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=False)
+            for handle, number in zip(group["params"], saved["params"], strict=False)
+            if (table := table_of(handle)) is not None
+        ]
+
+    def _claim(self, handle: Tensor, table: Table) -> None:
+        table._trainer = self.state[handle]["token"] = _Token()
+
+    def _check_owner(self, handle: Tensor, table: Table) -> None:
+        state = self.state.get(handle)
+        if state and state["token"] is not table._trainer:
+            raise RuntimeError(
+                f"Another optimizer has since stepped {table!r}, and a table holds the state of "
+                "one optimizer only. Train each table with one optimizer at a time."
+            )
+
+
+class _Token:
+    """Compared by identity, which survives copying a model and its optimizer together."""
+
+
+def _check_plain(parameter: Tensor, grad: Tensor) -> None:
+    if table_of(parameter) is not None:
+        raise RuntimeError("A keyrow table's .grad was replaced by a plain tensor, which has no keys")
+    if grad.is_sparse:
+        raise RuntimeError("A dense parameter has a sparse gradient: build it with sparse=False")

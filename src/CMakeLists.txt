@@ -1,0 +1,63 @@
+keyrow_dependency(hwy 1.3 hwy::hwy HEADERS . CONDA libhwy=1.4.0
+  URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
+  SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(keyrow_reg INTERFACE)
+add_library(keyrow::reg ALIAS keyrow_reg)
+target_include_directories(keyrow_reg INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_compile_features(keyrow_reg INTERFACE cxx_std_20)
+target_link_libraries(keyrow_reg INTERFACE keyrow_hwy)
+
+add_library(keyrow STATIC
+  runtime/buffer.cpp
+  runtime/pages.cpp
+  runtime/parallel.cpp
+  runtime/rw_lock.cpp
+  table/checks.cpp
+  table/gradient.cpp
+  table/settings.cpp
+  table/table.cpp
+  table/cpu/backward.cpp
+  table/cpu/dispatch.cpp
+  table/cpu/forward.cpp
+  table/cpu/grouping.cpp
+  table/cpu/index.cpp
+  table/cpu/store.cpp)
+add_library(keyrow::keyrow ALIAS keyrow)
+target_include_directories(keyrow PUBLIC "${PROJECT_SOURCE_DIR}/include" PRIVATE .)
+target_compile_features(keyrow PUBLIC cxx_std_20)
+target_compile_options(keyrow PRIVATE -ffp-contract=off)
+target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX)
+
+# Each entry is a name that dispatch.cpp knows, and its -march.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  set(targets sse4=x86-64-v2 avx2=x86-64-v3 avx512=x86-64-v4)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  set(targets neon=armv8-a)
+else()
+  message(FATAL_ERROR "keyrow builds for x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}.")
+endif()
+
+foreach(target IN LISTS targets)
+  string(REGEX MATCH "(.+)=(.+)" _ ${target})
+  set(isa ${CMAKE_MATCH_1})
+  list(APPEND KEYROW_ISAS ${isa})
+  add_library(keyrow_isa_${isa} INTERFACE)
+  target_compile_options(keyrow_isa_${isa} INTERFACE -march=${CMAKE_MATCH_2} -ffp-contract=off)
+  target_link_libraries(keyrow_isa_${isa} INTERFACE keyrow::reg)
+
+  add_library(keyrow_kernels_${isa} OBJECT
+    table/cpu/kernels/probe.cpp
+    table/cpu/kernels/reduce.cpp
+    table/cpu/kernels/rows.cpp
+    table/cpu/kernels/target.cpp
+    table/cpu/kernels/update.cpp)
+  target_include_directories(keyrow_kernels_${isa} PRIVATE .)
+  target_compile_definitions(keyrow_kernels_${isa} PRIVATE KEYROW_KERNELS=${isa}_kernels)
+  # Optimized in each build type: kernels/target.h says why they must be inlined.
+  target_compile_options(keyrow_kernels_${isa} PRIVATE -O2)
+  target_link_libraries(keyrow_kernels_${isa} PRIVATE keyrow_isa_${isa})
+  target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
+endforeach()
+set(KEYROW_ISAS ${KEYROW_ISAS} PARENT_SCOPE)

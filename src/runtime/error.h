@@ -1,0 +1,28 @@
+// Builds the messages of exceptions.
+#pragma once
+
+#include <new>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace keyrow {
+
+template <class Error = std::invalid_argument, class... Pieces>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Pieces&... pieces) {
+  std::ostringstream message;
+  (message << ... << pieces);
+  throw Error(message.str());
+}
+
+// std::bad_alloc with a message.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
+  [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;  // A string that is copied without throwing.
+};
+
+}  // namespace keyrow

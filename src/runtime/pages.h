@@ -1,0 +1,33 @@
+// Zeroed memory straight from the kernel, on huge pages once it is large enough to fill one.
+#pragma once
+
+#include <cstddef>
+
+namespace keyrow {
+
+// A mapping costs memory only where it is touched. Its data is 256-byte aligned.
+class Pages {
+ public:
+  Pages() = default;
+  explicit Pages(std::size_t bytes);
+  Pages(const Pages&) = delete;
+  Pages(Pages&& other) noexcept;
+  Pages& operator=(Pages other) noexcept;
+  ~Pages();
+
+  // Extends with zeros. The address changes, but the kernel moves page tables and copies no data.
+  void grow(std::size_t bytes);
+
+  [[nodiscard]] void* data() const { return data_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  // Ownership as a bare pointer, for keeping in an atomic.
+  void* release();
+  static Pages adopt(void* data, std::size_t bytes);
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace keyrow

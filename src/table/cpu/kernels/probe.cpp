@@ -1,0 +1,103 @@
+// Finds and inserts keys a block at a time, so that many cache misses are in flight at once.
+#include "table/cpu/kernels/target.h"
+
+namespace keyrow::cpu::KEYROW_TARGET {
+namespace {
+
+constexpr std::size_t block = 512;
+constexpr std::size_t ahead = 32;
+
+// The key's row if it is in this bucket, else absent_row.
+KEYROW_INLINE Row match(const Bucket& bucket, std::int64_t key) {
+  const auto words = reg::load<8>(reinterpret_cast<const std::int64_t*>(&bucket));
+  const auto hits = static_cast<unsigned>(to_bits(words == key)) & ((1U << Bucket::slots) - 1);
+  // With no hit this reads the last slot and masks it away, which spares a branch.
+  const Row row = bucket.rows[std::countr_zero(hits | (1U << (Bucket::slots - 1)))];
+  return row & -static_cast<Row>(hits != 0);
+}
+
+// Calls visit(i, home) for each of `count` keys, with the home bucket fetched ahead.
+template <class KeyAt, class Visit>
+KEYROW_INLINE void each_home(const Buckets& buckets, std::size_t count, const KeyAt& key_at,
+                             const Visit& visit) {
+  std::size_t homes[ahead];
+  const auto fetch = [&](std::size_t i) {
+    homes[i % ahead] = buckets.home(key_at(i));
+    __builtin_prefetch(&buckets.at[homes[i % ahead]]);
+  };
+  for (std::size_t i = 0; i < std::min(count, ahead); ++i) fetch(i);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t home = homes[i % ahead];
+    if (i + ahead < count) fetch(i + ahead);
+    visit(i, home);
+  }
+}
+
+KEYROW_INLINE Row follow(const Buckets& buckets, std::size_t at, std::int64_t key) {
+  for (;; at = buckets.next(at)) {
+    const Row row = match(buckets.at[at], key);
+    if ((row != absent_row) | (buckets.at[at].passed == 0)) return row;
+  }
+}
+
+}  // namespace
+
+KEYROW_KERNEL std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t count,
+                               Row* rows) {
+  const Buckets buckets = index;
+  std::size_t absent = 0;
+  for (std::size_t start = 0; start < count; start += block) {
+    const std::size_t size = std::min(block, count - start);
+    const std::int64_t* const key = keys + start;
+    Row* const row = rows + start;
+
+    // The few keys that may lie past their home wait for a second pass, to keep this one straight.
+    std::uint32_t waiting[block];
+    std::size_t waiting_count = 0;
+    each_home(
+        buckets, size, [&](std::size_t i) { return key[i]; },
+        [&](std::size_t i, std::size_t home) {
+          const Bucket& bucket = buckets.at[home];
+          const Row found = match(bucket, key[i]);
+          waiting[waiting_count] = static_cast<std::uint32_t>(i);
+          waiting_count += static_cast<std::size_t>((found == absent_row) & (bucket.passed != 0));
+          row[i] = found;
+        });
+
+    const auto after_home = [&](std::size_t w) { return buckets.next(buckets.home(key[waiting[w]])); };
+    for (std::size_t w = 0; w < waiting_count; ++w) __builtin_prefetch(&buckets.at[after_home(w)]);
+    for (std::size_t w = 0; w < waiting_count; ++w) {
+      row[waiting[w]] = follow(buckets, after_home(w), key[waiting[w]]);
+    }
+    absent += static_cast<std::size_t>(std::count(row, row + size, absent_row));
+  }
+  return absent;
+}
+
+KEYROW_KERNEL std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t count,
+                                 std::size_t next, Row* rows, std::int64_t* new_keys) {
+  const Buckets buckets = index;
+  for (std::size_t start = 0; start < count; start += block) {
+    std::uint32_t absent[block];
+    std::size_t absent_count = 0;
+    for (std::size_t i = start; i < std::min(start + block, count); ++i) {
+      absent[absent_count] = static_cast<std::uint32_t>(i);
+      absent_count += static_cast<std::size_t>(rows[i] == absent_row);
+    }
+    each_home(
+        buckets, absent_count, [&](std::size_t a) { return keys[absent[a]]; },
+        [&](std::size_t a, std::size_t home) {
+          const std::int64_t key = keys[absent[a]];
+          Row row = follow(buckets, home, key);  // It may have come earlier in this batch.
+          if (row == absent_row) {
+            row = static_cast<Row>(next++);
+            buckets.place(home, key, row);
+            *new_keys++ = key;
+          }
+          rows[absent[a]] = row;
+        });
+  }
+  return next;
+}
+
+}  // namespace keyrow::cpu::KEYROW_TARGET

@@ -1,0 +1,33 @@
+// The storage behind keyrow::Gradient.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "keyrow/gradient.h"
+#include "table/terms.h"
+
+namespace keyrow {
+
+// Owns the arrays of one Terms. Gradients share parts, so a shared part is never changed.
+struct Gradient::Part {
+  Buffer<Row> rows;
+  Buffer<float> values;
+  Buffer<std::uint32_t> sources;
+  Buffer<float> weights;
+  bool coalesced = false;
+
+  [[nodiscard]] Terms terms() const {
+    return {.rows = rows,
+            .values = values.data(),
+            .sources = sources.data(),
+            .weights = weights.data(),
+            .coalesced = coalesced};
+  }
+};
+
+// One part with the terms of all, in order. A lone part is returned as it is.
+std::shared_ptr<Gradient::Part> join(std::span<const std::shared_ptr<Gradient::Part>> parts,
+                                     std::size_t dim);
+
+}  // namespace keyrow
