@@ -28,7 +28,7 @@ lint: install .venv/lint.group .venv/bench.group
 	ruff format --check
 	mypy
 	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON -DKEYROW_BENCH=ON
-	scripts/clang-tidy-all $(BUILD)
+	python scripts/clang_tidy.py $(BUILD)
 
 format: .venv/lint.group
 	clang-format -i $(CXX_FILES)

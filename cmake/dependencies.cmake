@@ -1,4 +1,5 @@
-# keyrow_dependency(<package> <version> <target> [HEADERS <folder>] [CONDA <spec>] URL <url> SHA256 <hash>)
+# keyrow_dependency(<package> <version> <target> [HEADERS <folder>] [CONDA <spec>...]
+#                   URL <url> SHA256 <hash>)
 #
 # Makes the target keyrow_<package> from the first of: an installed package; conda-forge's, put
 # into the build folder; a pinned download. With HEADERS only the headers are used, which stand in
@@ -7,7 +8,7 @@
 include(FetchContent)
 
 function(keyrow_dependency package version target)
-  cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADERS;CONDA;URL;SHA256" "")
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADERS;URL;SHA256" "CONDA")
   set(prefix "${PROJECT_BINARY_DIR}/conda/${package}")
   if(version STREQUAL "unknown")
     set(search CONFIG QUIET PATHS "${prefix}" NO_DEFAULT_PATH)
@@ -21,7 +22,7 @@ function(keyrow_dependency package version target)
     message(STATUS "Installing ${arg_CONDA} from conda-forge")
     execute_process(
       COMMAND "${KEYROW_CONDA}" create --yes --quiet --no-deps --prefix "${prefix}"
-              --override-channels --channel conda-forge "${arg_CONDA}"
+              --override-channels --channel conda-forge ${arg_CONDA}
       OUTPUT_QUIET)
     find_package(${package} ${search})
   endif()

@@ -30,7 +30,8 @@ struct Exported {
 
 }  // namespace
 
-// DLPack's C exchange API skips the Python calls of __dlpack__, which cost more than a small lookup.
+// DLPack's C exchange API skips the Python calls of __dlpack__, which cost more than a small
+// lookup.
 Kind::Kind(nb::handle array) {
   static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   const nb::object capsule = nb::getattr(array, name, nb::none());
@@ -70,7 +71,8 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
   exported->managed = {
       .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
       .manager_ctx = exported.get(),
-      .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
+      .deleter =
+          [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
       .dl_tensor = {.data = data,
                     .device = {.device_type = kDLCPU, .device_id = 0},
                     .ndim = static_cast<std::int32_t>(rank),

@@ -14,7 +14,8 @@ nb::object values(Gradient& self, std::size_t dim, nb::handle like) {
     return summed;
   });
   auto [values, owner] = self.values();
-  return Kind(like).wrap(values.data(), nb::dtype<float>(), {values.size() / dim, dim}, std::move(owner));
+  return Kind(like).wrap(values.data(), nb::dtype<float>(), {values.size() / dim, dim},
+                         std::move(owner));
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include "keyrow/runtime.h"
 
 NB_MODULE(_core, module) {
+  // PyTorch keeps autograd graphs, and so tables, alive at exit.
+  nanobind::set_leak_warnings(false);
   module.def("set_num_threads", keyrow::set_num_threads);
   module.def("num_threads", keyrow::num_threads);
   module.def("instruction_set", keyrow::instruction_set);

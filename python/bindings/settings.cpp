@@ -19,7 +19,9 @@ double number(nb::handle value, const char* name) {
   return result;
 }
 
-double number_field(nb::handle settings, const char* name) { return number(settings.attr(name), name); }
+double number_field(nb::handle settings, const char* name) {
+  return number(settings.attr(name), name);
+}
 
 bool flag_field(nb::handle settings, const char* name) {
   const nb::object value = settings.attr(name);
@@ -56,7 +58,8 @@ Initializer to_initializer(nb::handle settings) {
 
 void bind_settings(nb::module_& module) {
   module.def("validate_optimizer", [](nb::handle settings) { validate(to_optimizer(settings)); });
-  module.def("validate_initializer", [](nb::handle settings) { validate(to_initializer(settings)); });
+  module.def("validate_initializer",
+             [](nb::handle settings) { validate(to_initializer(settings)); });
 }
 
 }  // namespace keyrow::python

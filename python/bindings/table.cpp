@@ -25,7 +25,8 @@ nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) 
   return keys.kind.wrap(std::move(out), keys.shape);
 }
 
-// With no offsets, each row of 2-D keys is a bag. With `starts_only`, the last bag's end is left out.
+// With no offsets, each row of 2-D keys is a bag. With `starts_only`, the last bag's end is left
+// out.
 std::vector<std::int64_t> bag_offsets(const Input<Key>& keys, nb::handle array, bool starts_only) {
   std::vector<std::int64_t> offsets;
   if (array.is_none()) {
@@ -132,11 +133,12 @@ void bind_table(nb::module_& module) {
       .def("nbytes", &Table::nbytes, may_wait)
       .def("step_count", &Table::step_count, may_wait)
       .def("lookup", lookup, "keys"_a, "insert"_a, "probe"_a.none())
-      .def("pool", pool, "keys"_a, "offsets"_a.none(), "starts_only"_a, "mode"_a, "weights"_a.none(),
-           "insert"_a, "probe"_a.none())
+      .def("pool", pool, "keys"_a, "offsets"_a.none(), "starts_only"_a, "mode"_a,
+           "weights"_a.none(), "insert"_a, "probe"_a.none())
       .def("contains", contains)
       .def("assign", write<&Table::assign>)
-      .def("apply", write<nb::overload_cast<std::span<const Key>, std::span<const float>>(&Table::apply)>)
+      .def("apply",
+           write<nb::overload_cast<std::span<const Key>, std::span<const float>>(&Table::apply)>)
       .def("replace", write<&Table::replace, std::uint64_t>)
       .def("step", step)
       .def("backward", backward)

@@ -32,8 +32,8 @@ std::size_t length_for(std::size_t bytes) { return (((bytes + margin - 1) / marg
 
 char* map_aligned(std::size_t length) {
   const std::size_t alignment = length >= huge_page ? huge_page : margin;
-  void* const mapped = mmap(nullptr, length + alignment, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* const mapped =
+      mmap(nullptr, length + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) refuse(length);
   const std::size_t head = -reinterpret_cast<std::uintptr_t>(mapped) % alignment;
   char* const start = static_cast<char*>(mapped) + head;

@@ -42,7 +42,9 @@ class Ranges {
 template <class F>
 void parallel_for(std::size_t size, std::size_t grain, const F& body) {
   if (size == 0) return;
-  Ranges(size, grain).each([&](std::size_t, std::size_t begin, std::size_t end) { body(begin, end); });
+  Ranges(size, grain).each([&](std::size_t, std::size_t begin, std::size_t end) {
+    body(begin, end);
+  });
 }
 
 }  // namespace keyrow

@@ -17,7 +17,8 @@ void check_options(std::size_t dim, const TableOptions& options) {
 
 void check_batch(const char* name, std::size_t count) {
   if (count > max_batch) {
-    fail(name, " has ", count, " entries, and a call takes at most ", max_batch, "; split the batch");
+    fail(name, " has ", count, " entries, and a call takes at most ", max_batch,
+         "; split the batch");
   }
 }
 
@@ -32,7 +33,8 @@ void check_pooling(const PoolOptions& options, std::size_t key_count) {
   check_size("weights", options.weights->size(), key_count, 1);
 }
 
-Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count) {
+Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets,
+                                      std::size_t key_count) {
   if (offsets.empty()) fail("offsets is empty; it needs one entry more than there are bags");
   check_batch("offsets", offsets.size() - 1);
   Buffer<std::uint32_t> copy(offsets.size());

@@ -68,9 +68,10 @@ Gradient::Values Gradient::values() {
   if (parts_.empty()) return {};
   auto& part = parts_[0];
   if (part.use_count() > 1) {
-    part = std::make_shared<Part>(Part{.rows = Buffer<Row>(std::span<const Row>(part->rows)),
-                                       .values = Buffer<float>(std::span<const float>(part->values)),
-                                       .coalesced = true});
+    part =
+        std::make_shared<Part>(Part{.rows = Buffer<Row>(std::span<const Row>(part->rows)),
+                                    .values = Buffer<float>(std::span<const float>(part->values)),
+                                    .coalesced = true});
   }
   return {.values = part->values, .owner = part};
 }

@@ -15,6 +15,7 @@ struct Plan {
   bool one_strip;        // The row is one power-of-two strip, for code with no loop over columns.
   std::size_t prefetch;  // Rows to fetch ahead.
   std::size_t grain;     // The fewest rows that are worth a thread.
+  std::size_t block;     // Rows that stay in the L1 cache between the phases of a two-phase kernel.
 };
 
 constexpr Plan plan_for(Operation operation, std::size_t dim) {
@@ -27,6 +28,7 @@ constexpr Plan plan_for(Operation operation, std::size_t dim) {
       .one_strip = std::has_single_bit(dim),
       .prefetch = std::clamp<std::size_t>(96 / (lines * streams), 2, 48),
       .grain = std::max<std::size_t>(4096 / (lines * cost), 1),
+      .block = std::max<std::size_t>(4096 / dim, 1),
   };
 }
 

@@ -180,8 +180,9 @@ Gradient Table::backward(const Probe& probe, std::span<const float> grads) const
   gradient.parts_.push_back(std::make_shared<Gradient::Part>(
       probe.offsets_.empty()
           ? cpu::coalesce({.rows = probe.rows_, .values = grads.data()}, dim())
-          : cpu::pool_backward({.rows = probe.rows_, .starts = probe.offsets_, .weights = probe.weights_},
-                               probe.mode_, probe.winners_.data(), grads, dim())));
+          : cpu::pool_backward(
+                {.rows = probe.rows_, .starts = probe.offsets_, .weights = probe.weights_},
+                probe.mode_, probe.winners_.data(), grads, dim())));
   return gradient;
 }
 
@@ -197,8 +198,8 @@ void Table::backward_weights(const Probe& probe, std::span<const float> grads,
         "the weights needs the old ones; step the optimizer after the backward pass");
   }
   if (out.empty()) return;
-  cpu::weight_gradients(impl_->store.values(), dim(), {.rows = probe.rows_, .starts = probe.offsets_},
-                        grads.data(), out.data());
+  cpu::weight_gradients(impl_->store.values(), dim(),
+                        {.rows = probe.rows_, .starts = probe.offsets_}, grads.data(), out.data());
 }
 
 void Table::set_optimizer(const Optimizer& optimizer) {

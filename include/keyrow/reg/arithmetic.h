@@ -18,11 +18,11 @@ KEYROW_INLINE V nan_or(V a, V b, V result) {
 
 }  // namespace detail
 
-#define KEYROW_BINARY(name, accepted, expression)                       \
-  template <class A, class B>                                           \
-    requires accepted<A, B>                                             \
-  KEYROW_INLINE auto name(const A& a, const B& b) {                     \
-    return detail::lanewise([](auto x, auto y) { return expression; }, a, b); \
+#define KEYROW_BINARY(name, accepted, expression)                                           \
+  template <class A, class B>                                                               \
+    requires accepted<A, B>                                                                 \
+  KEYROW_INLINE auto name(const A& a, const B& b) {                                         \
+    return detail::lanewise([](auto x, auto y) KEYROW_LAMBDA { return expression; }, a, b); \
   }
 KEYROW_BINARY(operator+, operands, hn::Add(x, y))
 KEYROW_BINARY(operator-, operands, hn::Sub(x, y))
@@ -37,24 +37,25 @@ KEYROW_BINARY(operator^, integer_operands, hn::Xor(x, y))
 
 template <float_operands R>
 KEYROW_INLINE R operator-(const R& a) {
-  return detail::lanewise([](auto x) { return hn::Neg(x); }, a);
+  return detail::lanewise([](auto x) KEYROW_LAMBDA { return hn::Neg(x); }, a);
 }
 
 template <float_operands R>
 KEYROW_INLINE R sqrt(const R& a) {
-  return detail::lanewise([](auto x) { return hn::Sqrt(x); }, a);
+  return detail::lanewise([](auto x) KEYROW_LAMBDA { return hn::Sqrt(x); }, a);
 }
 
 // a * b + c, rounded once on each target but SSE4, which has no such instruction.
 template <class A, class B, class C>
   requires operands<A, B, C>
 KEYROW_INLINE auto fma(const A& a, const B& b, const C& c) {
-  return detail::lanewise([](auto x, auto y, auto z) { return hn::MulAdd(x, y, z); }, a, b, c);
+  return detail::lanewise([](auto x, auto y, auto z) KEYROW_LAMBDA { return hn::MulAdd(x, y, z); },
+                          a, b, c);
 }
 
 template <integer_operands R>
 KEYROW_INLINE R operator>>(const R& a, int bits) {
-  return detail::lanewise([bits](auto x) { return hn::ShiftRightSame(x, bits); }, a);
+  return detail::lanewise([bits](auto x) KEYROW_LAMBDA { return hn::ShiftRightSame(x, bits); }, a);
 }
 
 }  // namespace keyrow::reg::inline KEYROW_TARGET::core

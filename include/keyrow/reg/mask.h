@@ -17,8 +17,9 @@ struct lane_mask {
 
   hn::Mask<tag> part[parts];
   // The number of active lanes if they are known to be the lowest ones. The optimizer tracks this
-  // scalar where it cannot track vectors, which is what makes a full mask free.
-  std::size_t prefix;
+  // scalar where it cannot track vectors, which is what makes a full mask free. It is
+  // mutable because GCC keeps a struct in memory if it is declared const and has no such member.
+  mutable std::size_t prefix;
 
   [[nodiscard]] KEYROW_INLINE bool known_full() const { return prefix == N; }
 
@@ -26,14 +27,16 @@ struct lane_mask {
   template <class F>
   static KEYROW_INLINE lane_mask from_parts(F make) {
     lane_mask out;
-    detail::each_part<parts>([&](std::size_t i) { out.part[i] = hn::RebindMask(tag{}, make(i)); });
+    detail::each_part<parts>([&](std::size_t i)
+                                 KEYROW_LAMBDA { out.part[i] = hn::RebindMask(tag{}, make(i)); });
     out.prefix = irregular;
     return out;
   }
 
   static KEYROW_INLINE lane_mask lowest(std::size_t count) {
     count = std::min(count, N);
-    auto out = from_parts([&](std::size_t i) { return hn::FirstN(tag{}, share(count, i)); });
+    auto out =
+        from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::FirstN(tag{}, share(count, i)); });
     out.prefix = count;
     return out;
   }
@@ -45,7 +48,7 @@ struct lane_mask {
 
   friend KEYROW_INLINE lane_mask operator&(const lane_mask& a, const lane_mask& b) {
     if (b.known_full()) return a;
-    return from_parts([&](std::size_t i) { return hn::And(a.part[i], b.part[i]); });
+    return from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::And(a.part[i], b.part[i]); });
   }
 };
 
@@ -74,7 +77,7 @@ template <std::size_t Size, std::size_t N>
 KEYROW_INLINE std::uint64_t to_bits(const predicate<Size, N>& p) {
   using M = lane_mask<Size, N>;
   std::uint64_t bits = 0;
-  detail::each_part<M::parts>([&](std::size_t i) {
+  detail::each_part<M::parts>([&](std::size_t i) KEYROW_LAMBDA {
     bits |= hn::BitsFromMask(typename M::tag{}, p.reg.part[i]) << (i * M::part_lanes);
   });
   return bits;
@@ -84,7 +87,8 @@ template <std::size_t Size, std::size_t N>
 KEYROW_INLINE bool any(const predicate<Size, N>& p) {
   using M = lane_mask<Size, N>;
   auto merged = p.reg.part[0];
-  detail::each_part<M::parts - 1>([&](std::size_t i) { merged = hn::Or(merged, p.reg.part[i + 1]); });
+  detail::each_part<M::parts - 1>(
+      [&](std::size_t i) KEYROW_LAMBDA { merged = hn::Or(merged, p.reg.part[i + 1]); });
   return !hn::AllFalse(typename M::tag{}, merged);
 }
 
@@ -97,12 +101,13 @@ KEYROW_INLINE predicate<Size, N> make_predicate(const lane_mask<Size, N>& mask, 
 
 }  // namespace detail
 
-#define KEYROW_PREDICATE_OPERATOR(op, function)                                                 \
-  template <std::size_t Size, std::size_t N>                                                    \
-  KEYROW_INLINE predicate<Size, N> operator op(                                                 \
-      const predicate<Size, N>& a, const std::type_identity_t<predicate<Size, N>>& b) {         \
-    return detail::make_predicate(                                                              \
-        a.mask, [&](std::size_t i) { return hn::function(a.reg.part[i], b.reg.part[i]); });     \
+#define KEYROW_PREDICATE_OPERATOR(op, function)                                         \
+  template <std::size_t Size, std::size_t N>                                            \
+  KEYROW_INLINE predicate<Size, N> operator op(                                         \
+      const predicate<Size, N>& a, const std::type_identity_t<predicate<Size, N>>& b) { \
+    return detail::make_predicate(a.mask, [&](std::size_t i) KEYROW_LAMBDA {            \
+      return hn::function(a.reg.part[i], b.reg.part[i]);                                \
+    });                                                                                 \
   }
 KEYROW_PREDICATE_OPERATOR(&, And)
 KEYROW_PREDICATE_OPERATOR(|, Or)
@@ -111,7 +116,8 @@ KEYROW_PREDICATE_OPERATOR(^, Xor)
 
 template <std::size_t Size, std::size_t N>
 KEYROW_INLINE predicate<Size, N> operator!(const predicate<Size, N>& a) {
-  return detail::make_predicate(a.mask, [&](std::size_t i) { return hn::Not(a.reg.part[i]); });
+  return detail::make_predicate(
+      a.mask, [&](std::size_t i) KEYROW_LAMBDA { return hn::Not(a.reg.part[i]); });
 }
 
 }  // namespace keyrow::reg::inline KEYROW_TARGET::core

@@ -8,16 +8,18 @@ namespace keyrow::reg::inline KEYROW_TARGET::core {
 template <std::size_t N, class T>
 KEYROW_INLINE basic_reg<T, N> load(const T* from) {
   using R = basic_reg<T, N>;
-  return R::from_parts(
-      [&](std::size_t i) { return hn::LoadU(typename R::tag{}, from + (i * R::part_lanes)); });
+  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA {
+    return hn::LoadU(typename R::tag{}, from + (i * R::part_lanes));
+  });
 }
 
 // Reads at most `count` elements. The other lanes are zero, and the mask is full.
 template <std::size_t N, class T>
 KEYROW_INLINE basic_reg<T, N> load(const T* from, std::size_t count) {
   using R = basic_reg<T, N>;
-  if (count >= N) [[likely]] return load<N>(from);
-  return R::from_parts([&](std::size_t i) {
+  if (count >= N) [[likely]]
+    return load<N>(from);
+  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA {
     return hn::LoadN(typename R::tag{}, from + std::min(count, i * R::part_lanes),
                      R::mask_type::share(count, i));
   });
@@ -29,7 +31,7 @@ KEYROW_INLINE void store(T* to, const basic_reg<T, N>& value) {
   using R = basic_reg<T, N>;
   using M = typename R::mask_type;
   const typename R::tag d;
-  detail::each_part<R::parts>([&](std::size_t i) {
+  detail::each_part<R::parts>([&](std::size_t i) KEYROW_LAMBDA {
     T* const at = to + (i * R::part_lanes);
     if (value.mask.known_full()) [[likely]] {
       hn::StoreU(value.reg[i], d, at);

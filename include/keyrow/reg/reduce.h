@@ -17,7 +17,8 @@ KEYROW_INLINE basic_reg<T, N> reduce_sum(const basic_reg<T, N>& a) {
   using R = basic_reg<T, N>;
   const R active = a.under(a.mask);
   auto sum = active.reg[0];
-  detail::each_part<R::parts - 1>([&](std::size_t i) { sum = hn::Add(sum, active.reg[i + 1]); });
+  detail::each_part<R::parts - 1>([&](std::size_t i)
+                                      KEYROW_LAMBDA { sum = hn::Add(sum, active.reg[i + 1]); });
   return broadcast<N>(hn::ReduceSum(typename R::tag{}, sum)).under(a.mask);
 }
 

@@ -29,7 +29,7 @@ struct basic_reg {
   template <class F>
   static KEYROW_INLINE basic_reg from_parts(F make) {
     basic_reg out;
-    detail::each_part<parts>([&](std::size_t i) { out.reg[i] = make(i); });
+    detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA { out.reg[i] = make(i); });
     return out;
   }
 
@@ -43,7 +43,7 @@ struct basic_reg {
   [[nodiscard]] KEYROW_INLINE basic_reg under(const mask_type& m) const {
     basic_reg out = *this;
     if (!m.known_full()) {
-      detail::each_part<parts>([&](std::size_t i) {
+      detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA {
         out.reg[i] = hn::IfThenElseZero(hn::RebindMask(tag{}, m.part[i]), reg[i]);
       });
     }
@@ -55,7 +55,8 @@ struct basic_reg {
 template <std::size_t N, class T>
 KEYROW_INLINE basic_reg<T, N> broadcast(T value) {
   using R = basic_reg<T, N>;
-  return R::from_parts([&](std::size_t) { return hn::Set(typename R::tag{}, value); });
+  return R::from_parts([&](std::size_t)
+                           KEYROW_LAMBDA { return hn::Set(typename R::tag{}, value); });
 }
 
 // start, start + 1, and so on.
@@ -63,8 +64,9 @@ template <std::size_t N, class T>
 KEYROW_INLINE basic_reg<T, N> sequence(T start) {
   using R = basic_reg<T, N>;
   const typename R::tag d;
-  return R::from_parts(
-      [&](std::size_t i) { return hn::Add(hn::Iota(d, i * R::part_lanes), hn::Set(d, start)); });
+  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA {
+    return hn::Add(hn::Iota(d, i * R::part_lanes), hn::Set(d, start));
+  });
 }
 
 namespace detail {
@@ -88,9 +90,8 @@ using reg_of = std::remove_cvref_t<decltype(first_reg(std::declval<Xs>()...))>;
 
 // A float scalar beside an integer register would be truncated without a word.
 template <class X, class R>
-concept operand_of =
-    std::same_as<X, R> || std::integral<X> ||
-    (std::floating_point<X> && !std::integral<typename R::data_type>);
+concept operand_of = std::same_as<X, R> || std::integral<X> ||
+                     (std::floating_point<X> && !std::integral<typename R::data_type>);
 
 template <class R, class X>
 KEYROW_INLINE auto part_of(const X& x, std::size_t i) {
@@ -105,7 +106,7 @@ KEYROW_INLINE auto part_of(const X& x, std::size_t i) {
 template <class Op, class... Xs>
 KEYROW_INLINE auto lanewise(Op op, const Xs&... xs) {
   using R = reg_of<Xs...>;
-  return R::from_parts([&](std::size_t i) { return op(part_of<R>(xs, i)...); })
+  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA { return op(part_of<R>(xs, i)...); })
       .under(first_reg(xs...).mask);
 }
 
@@ -113,10 +114,12 @@ KEYROW_INLINE auto lanewise(Op op, const Xs&... xs) {
 
 // Registers of one type, at least one, mixed with scalars.
 template <class... Xs>
-concept operands = (detail::is_reg<Xs> || ...) && (detail::operand_of<Xs, detail::reg_of<Xs...>> && ...);
+concept operands =
+    (detail::is_reg<Xs> || ...) && (detail::operand_of<Xs, detail::reg_of<Xs...>> && ...);
 
 template <class... Xs>
-concept integer_operands = operands<Xs...> && std::integral<typename detail::reg_of<Xs...>::data_type>;
+concept integer_operands =
+    operands<Xs...> && std::integral<typename detail::reg_of<Xs...>::data_type>;
 
 template <class... Xs>
 concept float_operands = operands<Xs...> && !integer_operands<Xs...>;

@@ -22,7 +22,8 @@
 #include <utility>
 
 // Registers stay in registers only if each operation, and each lambda in it, is inlined.
-#define KEYROW_INLINE inline __attribute__((always_inline, flatten))
+#define KEYROW_LAMBDA __attribute__((always_inline))
+#define KEYROW_INLINE inline KEYROW_LAMBDA
 
 // Each instruction set has its own inline namespace, so one program can link several.
 #define KEYROW_TARGET HWY_NAMESPACE
@@ -42,9 +43,8 @@ using part_tag = hn::FixedTag<Lane, std::min(N, native_bytes / sizeof(Lane))>;
 template <std::size_t Parts, class F>
 KEYROW_INLINE void each_part(F f) {
   if constexpr (Parts <= 8) {
-    [&]<std::size_t... I>(std::index_sequence<I...>) {
-      (f(I), ...);
-    }(std::make_index_sequence<Parts>{});
+    [&]<std::size_t... I>(std::index_sequence<I...>)
+        KEYROW_LAMBDA { (f(I), ...); }(std::make_index_sequence<Parts>{});
   } else {  // Too many to keep in registers, so unrolling would only slow the compiler.
     for (std::size_t i = 0; i < Parts; ++i) f(i);
   }

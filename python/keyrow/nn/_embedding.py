@@ -70,7 +70,9 @@ class EmbeddingBag(TableModule):
         if weights is not None:
             if self.mode != "sum":
                 raise ValueError(f'per_sample_weights need mode "sum", not {self.mode!r}')
-            weights = as_floats(_tensor(weights, "per_sample_weights"), "per_sample_weights", tuple(keys.shape))
+            weights = as_floats(
+                _tensor(weights, "per_sample_weights"), "per_sample_weights", tuple(keys.shape)
+            )
         handle, table = self.handle, self.table
         bags = (offsets, not self.include_last_offset, as_pooling(self.mode))
         read = partial(table._native.pool, keys, *bags, weights, self._inserts(handle))

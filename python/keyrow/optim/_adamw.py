@@ -1,5 +1,6 @@
 """AdamW for tables and dense parameters together."""
 
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from keyrow import _settings
 from keyrow.optim._base import Group, TableOptimizer
 
 _SETTINGS = ("lr", "betas", "eps", "weight_decay", "amsgrad", "maximize")
+_read_settings = itemgetter(*_SETTINGS)
 
 
 class AdamW(TableOptimizer):
@@ -38,7 +40,7 @@ class AdamW(TableOptimizer):
         super().__init__(params, defaults | {"foreach": foreach, "fused": fused})
 
     def _settings(self, group: Group) -> _settings.AdamW:
-        return _settings.AdamW(*[group[name] for name in _SETTINGS])
+        return _settings.AdamW(*_read_settings(group))
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
         moments = ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else [])

@@ -1,10 +1,13 @@
 """What keyrow's optimizers share: sending each parameter its way, and the state kept in tables."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._autograd import _profiler_enabled
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from keyrow._settings import Optimizer
 from keyrow._table import Table
@@ -29,6 +32,23 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
         raise NotImplementedError
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `step` as PyTorch does, but skip that wrapper's cost while nobody is watching."""
+        watched = torch.optim.Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def step(self: TableOptimizer, *args: Any, **kwargs: Any) -> Any:
+            hooks = (
+                len(_global_optimizer_pre_hooks) > 1  # One is keyrow's, for other optimizers.
+                or _global_optimizer_post_hooks
+                or self._optimizer_step_pre_hooks
+                or self._optimizer_step_post_hooks
+            )
+            return (watched if hooks or _profiler_enabled() else func)(self, *args, **kwargs)
+
+        return step
 
     def add_param_group(self, param_group: Group) -> None:
         self._settings(self.defaults | param_group)
@@ -66,6 +86,16 @@ class TableOptimizer(torch.optim.Optimizer):
             with torch.no_grad():
                 self._step_dense(group, plain)
         return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients."""
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        # PyTorch's version opens a profiler range, which costs a tenth of a small step.
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state, with a copy of each table's keys, moments and step count."""
@@ -127,6 +157,8 @@ class _Token:
 
 def _check_plain(parameter: Tensor, grad: Tensor) -> None:
     if table_of(parameter) is not None:
-        raise RuntimeError("A keyrow table's .grad was replaced by a plain tensor, which has no keys")
+        raise RuntimeError(
+            "A keyrow table's .grad was replaced by a plain tensor, which has no keys"
+        )
     if grad.is_sparse:
         raise RuntimeError("A dense parameter has a sparse gradient: build it with sparse=False")

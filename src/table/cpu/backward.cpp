@@ -10,9 +10,6 @@ namespace {
 
 constexpr std::size_t scalar_grain = 16384;
 
-// Summed gradients wait for the optimizer in a block of this many floats, in the L1 cache.
-constexpr std::size_t block_floats = 4096;
-
 // Stepping a row costs about as much as adding this many gradients.
 constexpr std::size_t step_cost = 4;
 
@@ -54,9 +51,10 @@ Gradient::Part coalesce(const Terms& terms, std::size_t dim) {
   const Grouped grouped(terms);
   const auto rows = grouped.grouping.rows();
   Buffer<float> sums(rows.size() * dim);
-  parallel_segments(grouped.grouping.starts(), 1, plan.grain, [&](std::size_t begin, std::size_t end) {
-    kernels().sum(plan, grouped.segments, begin, end, false, sums.data() + (begin * dim));
-  });
+  parallel_segments(
+      grouped.grouping.starts(), 1, plan.grain, [&](std::size_t begin, std::size_t end) {
+        kernels().sum(plan, grouped.segments, begin, end, false, sums.data() + (begin * dim));
+      });
   return {.rows = Buffer<Row>(rows), .values = std::move(sums), .coalesced = true};
 }
 
@@ -73,15 +71,18 @@ Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t
       const std::uint32_t length = bags.starts[bag + 1] - bags.starts[bag];
       std::fill_n(part.sources.data() + bags.starts[bag], length, static_cast<std::uint32_t>(bag));
       if (!keep) continue;
-      const float scale = mode == Pooling::mean ? 1.0F / static_cast<float>(std::max(length, 1U)) : 1.0F;
+      const float scale =
+          mode == Pooling::mean ? 1.0F / static_cast<float>(std::max(length, 1U)) : 1.0F;
       std::ranges::transform(grads.subspan(bag * dim, dim), &part.values[bag * dim],
                              [scale](float grad) { return grad * scale; });
     }
   });
   if (keep) return part;
-  return coalesce(
-      {.rows = bags.rows, .values = grads.data(), .sources = part.sources.data(), .winners = winners},
-      dim);
+  return coalesce({.rows = bags.rows,
+                   .values = grads.data(),
+                   .sources = part.sources.data(),
+                   .winners = winners},
+                  dim);
 }
 
 void weight_gradients(const float* source, std::size_t dim, const Bags& bags, const float* grads,
@@ -110,12 +111,11 @@ void update(const Terms& terms, const Step& step, std::size_t dim, float* values
   const Plan sum_plan = plan_for(Operation::reduce, dim);
   const Grouped grouped(terms);
   const auto rows = grouped.grouping.rows();
-  const std::size_t block = std::max<std::size_t>(block_floats / dim, 1);
   parallel_segments(grouped.grouping.starts(), step_cost, plan.grain * step_cost,
                     [&](std::size_t begin, std::size_t end) {
                       alignas(64) float sums[max_dim];
-                      for (std::size_t at = begin; at < end; at += block) {
-                        const std::size_t count = std::min(block, end - at);
+                      for (std::size_t at = begin; at < end; at += plan.block) {
+                        const std::size_t count = std::min(plan.block, end - at);
                         kernel.sum(sum_plan, grouped.segments, at, at + count, false, sums);
                         kernel.update(plan, step, &rows[at], count, end - at, sums, values, state);
                       }

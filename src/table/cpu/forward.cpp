@@ -23,7 +23,8 @@ void pool(const float* source, std::size_t dim, const Bags& bags, Pooling mode, 
   parallel_segments(bags.starts, 1, plan.grain, [&](std::size_t begin, std::size_t end) {
     const std::size_t at = begin * dim;
     if (mode == Pooling::max) {
-      kernels().max(plan, segments, begin, end, out + at, winners != nullptr ? winners + at : nullptr);
+      kernels().max(plan, segments, begin, end, out + at,
+                    winners != nullptr ? winners + at : nullptr);
     } else {
       kernels().sum(plan, segments, begin, end, mode == Pooling::mean, out + at);
     }

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <numeric>
+#include <tuple>
 
 #include "keyrow/runtime.h"
 #include "runtime/parallel.h"
@@ -13,80 +14,101 @@ namespace {
 
 using Item = std::uint64_t;
 
-constexpr std::size_t sort_grain = 8192;
+// The first pass deals items by their top bits into piles of about this size. Each pile is then
+// sorted by one thread within its cache, so threads rarely write to the same line.
+constexpr std::size_t pile_size = 4096;
+constexpr unsigned widest_digit = 12;
 
 Row row_of(Item item) { return static_cast<Row>(item >> 32); }
 
-// A digit has no more values than the batch has items, or clearing the counts would dominate.
-unsigned widest_digit(std::size_t batch) {
-  return std::clamp(static_cast<unsigned>(std::bit_width(batch)), 4U, 11U);
+unsigned bits_in(std::size_t value) { return static_cast<unsigned>(std::bit_width(value)); }
+
+unsigned pile_bits(std::size_t batch) { return std::min(bits_in(batch / pile_size), widest_digit); }
+
+// Each thread's counts take whole cache lines, and two at least.
+constexpr std::size_t counts_stride(unsigned width) {
+  return std::size_t{1} << std::max(width, 5U);
 }
 
 // Calls body(thread, begin, end) on one slice of [0, size) for each thread.
 template <class F>
 void each_slice(std::size_t threads, std::size_t size, const F& body) {
-  parallel_tasks(threads, [&](std::size_t t) { body(t, size * t / threads, size * (t + 1) / threads); });
+  parallel_tasks(threads,
+                 [&](std::size_t t) { body(t, size * t / threads, size * (t + 1) / threads); });
 }
 
+// A counting sort of source(0) and on into `out`. Returns where each digit's items end.
 template <class Source>
-void sort_by_digit(const Source& source, std::span<Item> out, unsigned shift, unsigned width,
-                   std::size_t threads, std::uint32_t* counts) {
+std::span<const std::uint32_t> sort_by_digit(Source source, std::span<Item> out, unsigned shift,
+                                             unsigned width, std::size_t threads,
+                                             std::uint32_t* counts) {
   const std::size_t bins = std::size_t{1} << width;
-  const auto digit = [shift, bins](Item item) { return (item >> (32 + shift)) & (bins - 1); };
-  each_slice(threads, out.size(), [=](std::size_t t, std::size_t begin, std::size_t end) {
-    std::uint32_t* const mine = counts + (t * bins);
-    std::fill_n(mine, bins, 0);
-    for (std::size_t i = begin; i < end; ++i) ++mine[digit(source(i))];
-  });
+  const auto each_item = [&](auto pass) {
+    each_slice(threads, out.size(), [&](std::size_t t, std::size_t begin, std::size_t end) {
+      // Local copies, which the loop's stores cannot alias.
+      const auto [read, use, from, mask] = std::tuple(source, pass, shift, bins - 1);
+      std::uint32_t* const mine = counts + (t * counts_stride(width));
+      for (std::size_t i = begin; i < end; ++i) {
+        const Item item = read(i);
+        use(item, mine[((item >> 32) >> from) & mask]);
+      }
+    });
+  };
+  std::fill_n(counts, threads * counts_stride(width), 0);
+  each_item([](Item, std::uint32_t& count) { ++count; });
   std::uint32_t total = 0;
   for (std::size_t bin = 0; bin < bins; ++bin) {
-    for (std::size_t t = 0; t < threads; ++t) total += std::exchange(counts[(t * bins) + bin], total);
+    for (std::size_t t = 0; t < threads; ++t)
+      total += std::exchange(counts[(t * counts_stride(width)) + bin], total);
   }
-  each_slice(threads, out.size(), [=](std::size_t t, std::size_t begin, std::size_t end) {
-    // Local copies, which the stores below cannot alias.
-    const auto read = source;
-    const auto digit_of = digit;
-    Item* const to = out.data();
-    std::uint32_t* const mine = counts + (t * bins);
-    for (std::size_t i = begin; i < end; ++i) {
-      const Item item = read(i);
-      to[mine[digit_of(item)]++] = item;
-    }
-  });
+  each_item([to = out.data()](Item item, std::uint32_t& next) { to[next++] = item; });
+  return {counts + ((threads - 1) * counts_stride(width)), bins};
 }
 
 }  // namespace
 
 Grouping::Grouping(std::size_t batch)
-    : threads_(std::clamp<std::size_t>(batch / sort_grain, 1, num_threads())),
+    : threads_(std::clamp<std::size_t>(batch / (2 * pile_size), 1, num_threads())),
       items_{Buffer<Item>(batch), Buffer<Item>(batch)},
-      counts_(threads_ << widest_digit(batch)),
+      counts_(threads_ * counts_stride(pile_bits(batch))),
       lists_{Buffer<Row>(batch), Buffer<Row>(batch + 1), Buffer<Row>(batch)},
       rows_(lists_[0].data()),
       starts_(lists_[1].data()) {}
 
 void Grouping::group(std::span<const Row> batch) noexcept {
-  const Row used_bits = std::reduce(batch.begin(), batch.end(), Row{1}, std::bit_or());
-  const auto bits = static_cast<unsigned>(std::bit_width(used_bits));
-  const unsigned passes = (bits + widest_digit(batch.size()) - 1) / widest_digit(batch.size());
-  const unsigned width = (bits + passes - 1) / passes;
+  const unsigned bits = bits_in(std::reduce(batch.begin(), batch.end(), Row{0}, std::bit_or()));
+  const unsigned top = std::min(pile_bits(batch.size()), bits);
+  const unsigned rest = bits - top;
+  // A digit has about as many values as a pile has items at most, or the counts would dominate.
+  const unsigned widest = std::clamp(bits_in(batch.size()), 4U, widest_digit);
+  const unsigned passes = (rest + widest - 1) / widest;
 
-  std::span<Item> sorted(items_[0].data(), batch.size());
-  std::span<Item> spare(items_[1].data(), batch.size());
-  sort_by_digit([rows = batch.data()](std::size_t i) { return (Item{rows[i]} << 32) | i; }, sorted, 0,
-                width, threads_, counts_.data());
-  for (unsigned pass = 1; pass < passes; ++pass) {
-    sort_by_digit([items = sorted.data()](std::size_t i) { return items[i]; }, spare, pass * width,
-                  width, threads_, counts_.data());
-    std::swap(sorted, spare);
-  }
+  const std::span<Item> buffers[] = {items_[0], items_[1]};
+  const auto ends =
+      sort_by_digit([rows = batch.data()](std::size_t i) { return (Item{rows[i]} << 32) | i; },
+                    buffers[0], rest, top, threads_, counts_.data());
+  const auto sort_pile = [&](std::size_t pile) {
+    const std::size_t begin = pile == 0 ? 0 : ends[pile - 1];
+    std::uint32_t counts[counts_stride(widest_digit)];
+    for (unsigned pass = 0; pass < passes && begin != ends[pile]; ++pass) {
+      const unsigned width = (rest + passes - 1) / passes;
+      sort_by_digit([from = &buffers[pass % 2][begin]](std::size_t i) { return from[i]; },
+                    buffers[1 - (pass % 2)].subspan(begin, ends[pile] - begin), pass * width, width,
+                    1, counts);
+    }
+  };
+  parallel_tasks(ends.size(), sort_pile);
+
+  const std::span<const Item> sorted = buffers[passes % 2];
   split({std::ranges::partition_point(sorted, [](Item item) { return row_of(item) == absent_row; }),
          sorted.end()});
 }
 
 void Grouping::split(std::span<const Item> sorted) noexcept {
   positions_ = {lists_[2].data(), sorted.size()};
-  const auto row_before = [=](std::size_t i) { return i == 0 ? absent_row : row_of(sorted[i - 1]); };
+  const auto row_before = [=](std::size_t i) {
+    return i == 0 ? absent_row : row_of(sorted[i - 1]);
+  };
 
   each_slice(threads_, sorted.size(), [&](std::size_t t, std::size_t begin, std::size_t end) {
     std::uint32_t groups = 0;

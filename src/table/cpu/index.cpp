@@ -41,7 +41,8 @@ Index::Index(std::size_t capacity)
 
 void Index::rehash(unsigned bits) {
   Pages pages(sizeof(Bucket) << bits);
-  const Buckets fresh{.at = static_cast<Bucket*>(pages.data()), .bits = bits, .salt = buckets_.salt};
+  const Buckets fresh{
+      .at = static_cast<Bucket*>(pages.data()), .bits = bits, .salt = buckets_.salt};
   if (size_ != 0) {
     each_entry(buckets_, [&](Key key, Row row) { fresh.place(fresh.home(key), key, row); });
   }

@@ -20,10 +20,9 @@ class Index {
   // Returns the number of absent keys.
   std::size_t find(std::span<const Key> keys, std::span<Row> rows) const;
 
-  // Adds the keys that find() left absent, and fills in their rows. `room` has one element for each.
-  // Returns the distinct new keys, in row order, at its front.
-  std::span<const Key> insert(std::span<const Key> keys, std::span<Row> rows,
-                              std::span<Key> room);
+  // Adds the keys that find() left absent, and fills in their rows. `room` has one element for
+  // each. Returns the distinct new keys, in row order, at its front.
+  std::span<const Key> insert(std::span<const Key> keys, std::span<Row> rows, std::span<Key> room);
 
   // Takes back the latest insertions, down to this size.
   void truncate(std::size_t size) noexcept;

@@ -30,9 +30,10 @@ struct Segments {
 struct Kernels {
   // Returns the number of absent keys.
   std::size_t (*find)(const Buckets&, const std::int64_t* keys, std::size_t count, Row* rows);
-  // Adds the keys whose rows are absent_row, as rows from `next` on. Returns the first row that is still free.
-  std::size_t (*insert)(const Buckets&, const std::int64_t* keys, std::size_t count, std::size_t next,
-                        Row* rows, std::int64_t* new_keys);
+  // Adds the keys whose rows are absent_row, as rows from `next` on. Returns the first row that is
+  // still free.
+  std::size_t (*insert)(const Buckets&, const std::int64_t* keys, std::size_t count,
+                        std::size_t next, Row* rows, std::int64_t* new_keys);
 
   // to[to_rows[i]] = from[from_rows[i]]. A null to_rows stands for 0, 1, 2 and so on.
   void (*copy)(const Plan&, const float* from, const Row* from_rows, float* to, const Row* to_rows,

@@ -21,8 +21,9 @@ void parallel_segments(std::span<const std::uint32_t> starts, std::size_t overhe
     return static_cast<std::size_t>(std::ranges::lower_bound(starts, cost, {}, cost_before) -
                                     starts.begin());
   };
-  parallel_for(cost_before(starts.back()), grain,
-               [&](std::size_t begin, std::size_t end) { body(segment_at(begin), segment_at(end)); });
+  parallel_for(cost_before(starts.back()), grain, [&](std::size_t begin, std::size_t end) {
+    body(segment_at(begin), segment_at(end));
+  });
 }
 
 }  // namespace keyrow::cpu

@@ -58,14 +58,16 @@ Buffer<Row> Store::admit(std::span<const Key> keys, bool initialize) {
   return rows;
 }
 
-void Store::write(std::span<const Key> keys, const float* from, const RowArray& to, bool initialize) {
+void Store::write(std::span<const Key> keys, const float* from, const RowArray& to,
+                  bool initialize) {
   Grouping grouping(keys.size());
   Buffer<std::uint32_t> last(keys.size());
   grouping.group(admit(keys, initialize));
   const auto rows = grouping.rows();
   const Plan plan = plan_for(Operation::copy, to.width());
   parallel_for(rows.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t g = begin; g < end; ++g) last[g] = grouping.positions()[grouping.starts()[g + 1] - 1];
+    for (std::size_t g = begin; g < end; ++g)
+      last[g] = grouping.positions()[grouping.starts()[g + 1] - 1];
     kernels().copy(plan, from, &last[begin], to.row(0), &rows[begin], end - begin);
   });
 }
@@ -90,7 +92,8 @@ void Store::reset_state(std::size_t slots, std::span<const Key> keys, const floa
   settings_.slots = slots;
 }
 
-void Store::replace(std::span<const Key> keys, const float* values, std::uint64_t seed, bool keep_state) {
+void Store::replace(std::span<const Key> keys, const float* values, std::uint64_t seed,
+                    bool keep_state) {
   Store fresh(settings_);
   fresh.settings_.seed = seed;
   fresh.assign(keys, values);

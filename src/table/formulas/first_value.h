@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <variant>
 
 #include "table/hash.h"
@@ -39,17 +40,29 @@ template <class V, std::size_t Count>
   return sum;
 }
 
+// -log(x) for a normal, positive x, to 1e-6 absolute, which is all that inverse_erf needs. It takes
+// half the work of a full log. The polynomial is a Chebyshev fit of log(t + 1.5).
+template <class V>
+[[gnu::always_inline]] inline V minus_log(const V& x) {
+  const auto bits = bit_cast<std::uint32_t>(x);
+  const V minus_exponent = (0x1p23F + 127) - bit_cast<float>((bits >> 23) | 0x4B000000U);
+  const V t = bit_cast<float>((bits & 0x007FFFFFU) | 0x3F800000U) - 1.5F;
+  return (minus_exponent * std::numbers::ln2_v<float>)-polynomial(
+      t, {0.0100092896F, -0.0174050234F, 0.0260695873F, -0.0489324161F, 0.0987790351F,
+          -0.222245083F, 0.66666656F, 0.405465287F});
+}
+
 // The single-precision coefficients are from M. Giles, "Approximating the erfinv function".
 template <class V>
 [[gnu::always_inline]] inline V inverse_erf(const V& x) {
-  const V w = -log((1.0F - x) * (1.0F + x));
-  V ratio = polynomial(w - 2.5F, {2.81022636e-08F, 3.43273939e-07F, -3.5233877e-06F,
-                                  -4.39150654e-06F, 0.00021858087F, -0.00125372503F,
-                                  -0.00417768164F, 0.246640727F, 1.50140941F});
+  const V w = minus_log((1.0F - x) * (1.0F + x));
+  V ratio = polynomial(
+      w - 2.5F, {2.81022636e-08F, 3.43273939e-07F, -3.5233877e-06F, -4.39150654e-06F,
+                 0.00021858087F, -0.00125372503F, -0.00417768164F, 0.246640727F, 1.50140941F});
   if (const auto in_tail = w >= 5.0F; any(in_tail)) {
-    const V tail = polynomial(sqrt(w) - 3.0F, {-0.000200214257F, 0.000100950558F, 0.00134934322F,
-                                               -0.00367342844F, 0.00573950773F, -0.0076224613F,
-                                               0.00943887047F, 1.00167406F, 2.83297682F});
+    const V tail = polynomial(
+        sqrt(w) - 3.0F, {-0.000200214257F, 0.000100950558F, 0.00134934322F, -0.00367342844F,
+                         0.00573950773F, -0.0076224613F, 0.00943887047F, 1.00167406F, 2.83297682F});
     ratio = select(in_tail, tail, ratio);
   }
   return ratio * x;

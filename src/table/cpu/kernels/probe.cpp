@@ -21,7 +21,7 @@ template <class KeyAt, class Visit>
 KEYROW_INLINE void each_home(const Buckets& buckets, std::size_t count, const KeyAt& key_at,
                              const Visit& visit) {
   std::size_t homes[ahead];
-  const auto fetch = [&](std::size_t i) {
+  const auto fetch = [&](std::size_t i) KEYROW_LAMBDA {
     homes[i % ahead] = buckets.home(key_at(i));
     __builtin_prefetch(&buckets.at[homes[i % ahead]]);
   };
@@ -42,8 +42,7 @@ KEYROW_INLINE Row follow(const Buckets& buckets, std::size_t at, std::int64_t ke
 
 }  // namespace
 
-KEYROW_KERNEL std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t count,
-                               Row* rows) {
+std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t count, Row* rows) {
   const Buckets buckets = index;
   std::size_t absent = 0;
   for (std::size_t start = 0; start < count; start += block) {
@@ -55,8 +54,8 @@ KEYROW_KERNEL std::size_t find(const Buckets& index, const std::int64_t* keys, s
     std::uint32_t waiting[block];
     std::size_t waiting_count = 0;
     each_home(
-        buckets, size, [&](std::size_t i) { return key[i]; },
-        [&](std::size_t i, std::size_t home) {
+        buckets, size, [&](std::size_t i) KEYROW_LAMBDA { return key[i]; },
+        [&](std::size_t i, std::size_t home) KEYROW_LAMBDA {
           const Bucket& bucket = buckets.at[home];
           const Row found = match(bucket, key[i]);
           waiting[waiting_count] = static_cast<std::uint32_t>(i);
@@ -64,7 +63,9 @@ KEYROW_KERNEL std::size_t find(const Buckets& index, const std::int64_t* keys, s
           row[i] = found;
         });
 
-    const auto after_home = [&](std::size_t w) { return buckets.next(buckets.home(key[waiting[w]])); };
+    const auto after_home = [&](std::size_t w) KEYROW_LAMBDA {
+      return buckets.next(buckets.home(key[waiting[w]]));
+    };
     for (std::size_t w = 0; w < waiting_count; ++w) __builtin_prefetch(&buckets.at[after_home(w)]);
     for (std::size_t w = 0; w < waiting_count; ++w) {
       row[waiting[w]] = follow(buckets, after_home(w), key[waiting[w]]);
@@ -74,8 +75,8 @@ KEYROW_KERNEL std::size_t find(const Buckets& index, const std::int64_t* keys, s
   return absent;
 }
 
-KEYROW_KERNEL std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t count,
-                                 std::size_t next, Row* rows, std::int64_t* new_keys) {
+std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t count,
+                   std::size_t next, Row* rows, std::int64_t* new_keys) {
   const Buckets buckets = index;
   for (std::size_t start = 0; start < count; start += block) {
     std::uint32_t absent[block];
@@ -85,8 +86,8 @@ KEYROW_KERNEL std::size_t insert(const Buckets& index, const std::int64_t* keys,
       absent_count += static_cast<std::size_t>(rows[i] == absent_row);
     }
     each_home(
-        buckets, absent_count, [&](std::size_t a) { return keys[absent[a]]; },
-        [&](std::size_t a, std::size_t home) {
+        buckets, absent_count, [&](std::size_t a) KEYROW_LAMBDA { return keys[absent[a]]; },
+        [&](std::size_t a, std::size_t home) KEYROW_LAMBDA {
           const std::int64_t key = keys[absent[a]];
           Row row = follow(buckets, home, key);  // It may have come earlier in this batch.
           if (row == absent_row) {

@@ -3,14 +3,14 @@
 
 namespace keyrow::cpu::KEYROW_TARGET {
 
-KEYROW_KERNEL void copy(const Plan& plan, const float* from, const Row* from_rows, float* to,
-                        const Row* to_rows, std::size_t count) {
-  with_strips<4 * line_floats>(plan, [=, ahead = plan.prefetch](auto strips) {
+void copy(const Plan& plan, const float* from, const Row* from_rows, float* to, const Row* to_rows,
+          std::size_t count) {
+  with_strips<4 * line_floats>(plan, [=, ahead = plan.prefetch](auto strips) KEYROW_LAMBDA {
     for (std::size_t i = 0; i < count; ++i) {
       const float* const source = from + (from_rows[i] * strips.dim);
       const float* const later = from + (from_rows[std::min(i + ahead, count - 1)] * strips.dim);
       float* const target = to + ((to_rows != nullptr ? to_rows[i] : i) * strips.dim);
-      strips.each([&](auto lanes, std::size_t column) {
+      strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
         prefetch<lanes>(later + column);
         store(target + column, reg::load<lanes>(source + column));
       });
@@ -18,20 +18,39 @@ KEYROW_KERNEL void copy(const Plan& plan, const float* from, const Row* from_row
   });
 }
 
-KEYROW_KERNEL void fill(const Plan& plan, const Draw& any_draw, std::uint64_t seed,
-                        const std::int64_t* keys, std::size_t count, float* out) {
-  const auto fill_with = [&](const auto& draw) {
-    with_strips<2 * line_floats>(plan, [=](auto strips) {
-      for (std::size_t i = 0; i < count; ++i) {
-        const std::uint64_t stream = row_stream(seed, keys[i]);
-        strips.each([&](auto lanes, std::size_t column) {
-          const auto columns = reg::sequence<lanes>(static_cast<std::uint32_t>(column));
-          store(out + (i * strips.dim) + column, draw(symmetric_unit(random_bits(stream, columns))));
-        });
-      }
-    });
-  };
-  std::visit(fill_with, any_draw);
+namespace {
+
+void write_units(const Plan& plan, std::uint64_t seed, const std::int64_t* keys, std::size_t count,
+                 float* out) {
+  with_strips<2 * line_floats>(plan, [=](auto strips) KEYROW_LAMBDA {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint64_t stream = row_stream(seed, keys[i]);
+      strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+        const auto columns = reg::sequence<lanes>(static_cast<std::uint32_t>(column));
+        store(out + (i * strips.dim) + column, symmetric_unit(random_bits(stream, columns)));
+      });
+    }
+  });
+}
+
+template <class Formula>
+void draw_in_place(const Formula draw, float* values, std::size_t count) {
+  ManyStrips<accumulator_floats / 2>{count}.each([&](auto lanes, std::size_t at) KEYROW_LAMBDA {
+    store(values + at, draw(reg::load<lanes>(values + at)));
+  });
+}
+
+}  // namespace
+
+// New rows are adjacent, so the costly second phase runs at full width however narrow they are.
+void fill(const Plan& plan, const Draw& any_draw, std::uint64_t seed, const std::int64_t* keys,
+          std::size_t count, float* out) {
+  for (std::size_t at = 0; at < count; at += plan.block) {
+    const std::size_t rows = std::min(plan.block, count - at);
+    float* const values = out + (at * plan.dim);
+    write_units(plan, seed, keys + at, rows, values);
+    std::visit([&](const auto& draw) { draw_in_place(draw, values, rows * plan.dim); }, any_draw);
+  }
 }
 
 }  // namespace keyrow::cpu::KEYROW_TARGET

@@ -44,7 +44,7 @@ struct ManyStrips {
 
 // Its own function for each shape, so that each gets all the registers.
 template <class Strips, class F>
-[[gnu::noinline]] KEYROW_KERNEL void run(Strips strips, const F& kernel) {
+[[gnu::noinline]] void run(Strips strips, const F& kernel) {
   const F local = kernel;  // Stores through float pointers cannot alias a local copy.
   local(strips);
 }

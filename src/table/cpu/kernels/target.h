@@ -1,15 +1,14 @@
 // One instruction set's kernels; kernels.h describes them.
 //
 // The linker keeps one copy of an inline function, and may pick one built for a CPU that is not
-// there. So all code here is either in the target's namespace or inlined. A test checks the symbols.
+// there. So all code here is either in the target's namespace or inlined. A test checks the
+// symbols.
 #pragma once
 
 #include <type_traits>
 
 #include "keyrow/reg.h"
 #include "table/cpu/kernels.h"
-
-#define KEYROW_KERNEL __attribute__((flatten))
 
 namespace keyrow::cpu::KEYROW_TARGET {
 

@@ -1,0 +1,23 @@
+keyrow_dependency(boost_headers 1.81 Boost::headers HEADERS .
+  CONDA libboost-headers=1.91.0 libboost-devel=1.91.0
+  URL https://archives.boost.io/release/1.91.0/source/boost_1_91_0.tar.bz2
+  SHA256 de5e6b0e4913395c6bdfa90537febd9028ea4c0735d2cdb0cd9b45d5f51264f5)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(contenders MODULE
+  contenders/boost.cpp
+  contenders/buckets.cpp
+  contenders/exports.cpp
+  contenders/floor.cpp
+  contenders/keyrow.cpp)
+# The peers are built for this very CPU. Without -fno-math-errno, sqrt would not be vectorised.
+target_compile_options(contenders PRIVATE -O3 -march=native -fno-math-errno -ffp-contract=fast)
+target_include_directories(contenders PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(contenders PRIVATE keyrow::keyrow keyrow_boost_headers OpenMP::OpenMP_CXX)
+
+# conda-forge has no libcuckoo. The report says so when it is left out.
+find_package(libcuckoo CONFIG QUIET)
+if(libcuckoo_FOUND)
+  target_sources(contenders PRIVATE contenders/cuckoo.cpp)
+  target_link_libraries(contenders PRIVATE libcuckoo::libcuckoo)
+endif()

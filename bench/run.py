@@ -1,0 +1,80 @@
+"""Measure keyrow beside its peers. docs/performance.md gives the method."""
+
+import argparse
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import keyrow
+import memory
+import report
+import table_workloads
+import training_workloads
+from harness import Setting, Timings
+from native import Library
+
+WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
+    "update": table_workloads.update,
+    "step": partial(training_workloads.step, bags=4096, bag=26, calls=10),
+    "small-step": partial(training_workloads.step, bags=256, bag=1, calls=300),
+    "lookup": partial(table_workloads.lookup, hits=True),
+    "lookup-misses": partial(table_workloads.lookup, hits=False),
+    "pool": table_workloads.pool,
+    "insert": table_workloads.insert,
+}
+MEMORY_DIM = 16
+
+
+def parse() -> argparse.Namespace:
+    names = [*WORKLOADS, "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=names, help=f"any of: {' '.join(names)}")
+    parser.add_argument("--library", required=True, help="the built libcontenders.so")
+    parser.add_argument("--dims", type=int, nargs="+", default=[8, 16, 64, 128])
+    parser.add_argument("--log-rows", type=int, default=20, choices=range(12, 29), metavar="12..28")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(names):
+        parser.error(f"unknown workloads: {' '.join(unknown)}")
+    return options
+
+
+def main() -> None:
+    options = parse()
+    options.out.mkdir(parents=True, exist_ok=True)
+    library = Library(options.library)
+    machine = {
+        "isa": keyrow.instruction_set(),
+        "threads": torch.get_num_threads(),
+        "torch": torch.__version__,
+    }
+    print(machine)
+    if not library.has("libcuckoo"):
+        print("libcuckoo is left out: install it (Debian: libcuckoo-dev) and run again")
+
+    results: dict[str, Any] = {"machine": machine}
+    for name in options.workloads:
+        if name == "memory":
+            rows = 16 << options.log_rows
+            extra = results[name] = memory.extra_bytes_a_row(MEMORY_DIM, rows)
+            print(f"\nGrowing to {rows:,} rows peaks at rows, state and {extra:.1f} bytes a row")
+            continue
+        by_dim = results[name] = {}
+        for dim in options.dims:
+            rows = min(1 << options.log_rows, (1 << 28) // dim // 16 * 16)
+            setting = Setting(library, dim, rows, options.rounds, np.random.default_rng(dim))
+            by_dim[dim] = WORKLOADS[name](setting)
+        print(f"\n{report.table(name, by_dim)}", flush=True)
+        report.plot(name, by_dim, options.out / f"{name}.png")
+    (options.out / "results.json").write_text(json.dumps(results, indent=1))
+    print(f"\nJSON and plots are in {options.out}")
+
+
+if __name__ == "__main__":
+    main()

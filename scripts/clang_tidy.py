@@ -1,0 +1,36 @@
+"""Run clang-tidy once on each of the project's C++ files in a build folder's compile commands."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+build = Path(sys.argv[1])
+tracked = subprocess.check_output(
+    ["git", "ls-files", "-co", "--exclude-standard", "*.cpp"], text=True
+)
+ours = {str(Path(name).resolve()) for name in tracked.splitlines()}
+
+# A kernel is compiled once for each instruction set. One of those is enough here.
+commands = json.loads((build / "compile_commands.json").read_text())
+first = {command["file"]: command for command in reversed(commands) if command["file"] in ours}
+database = build / "tidy"
+database.mkdir(exist_ok=True)
+(database / "compile_commands.json").write_text(json.dumps(list(first.values())))
+
+
+def passes(file: str) -> bool:
+    done = subprocess.run(
+        ["clang-tidy", "--quiet", "-p", database, file], capture_output=True, text=True
+    )
+    if done.returncode:
+        print(done.stdout, done.stderr, flush=True)
+    return done.returncode == 0
+
+
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    results = list(pool.map(passes, first))
+print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+sys.exit(not all(results))

@@ -1,0 +1,64 @@
+#include "table/cpu/index.h"
+
+#include <numeric>
+
+#include "helpers.h"
+
+namespace keyrow::test {
+namespace {
+
+std::vector<Row> find(const cpu::Index& index, const Keys& keys) {
+  std::vector<Row> rows(keys.size());
+  index.find(keys, rows);
+  return rows;
+}
+
+std::vector<Row> insert(cpu::Index& index, const Keys& keys) {
+  std::vector<Row> rows(keys.size());
+  Keys room(index.find(keys, rows));
+  index.insert(keys, rows, room);
+  return rows;
+}
+
+std::vector<Row> count_from(Row first, std::size_t count) {
+  std::vector<Row> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
+}
+
+TEST(Index, NumbersKeysInOrderOfFirstAppearance) {
+  cpu::Index index(0);
+  EXPECT_EQ(insert(index, {9, 0, 9, -1, 0}), (std::vector<Row>{1, 2, 1, 3, 2}));
+  EXPECT_EQ(find(index, {-1, 5, 0}), (std::vector<Row>{3, absent_row, 2}));
+}
+
+TEST(Index, KeepsPatternedKeysThroughGrowth) {
+  for (const int shift : {0, 16, 32, 44}) {
+    cpu::Index index(0);
+    Keys all;
+    while (all.size() < 100'000) {
+      Keys batch(1 + (all.size() / 3));
+      for (Key& key : batch) key = all.emplace_back(static_cast<Key>(all.size()) << shift);
+      insert(index, batch);
+    }
+    EXPECT_EQ(find(index, all), count_from(1, all.size()));
+    EXPECT_TRUE(std::ranges::equal(index.keys(), all));
+  }
+}
+
+TEST(Index, TruncateTakesBackInsertionsInACrowdedIndex) {
+  Random random(0);
+  cpu::Index index(3 << 12);
+  const Keys kept = random.keys(3 << 11);
+  insert(index, kept);
+  for (int round = 0; round < 20; ++round) {
+    const Keys dropped = random.keys(3 << 11);
+    ASSERT_EQ(insert(index, dropped), count_from(1 + (3 << 11), dropped.size()));
+    index.truncate(kept.size());
+    ASSERT_EQ(find(index, dropped), std::vector<Row>(dropped.size(), absent_row));
+    ASSERT_EQ(find(index, kept), count_from(1, kept.size()));
+  }
+}
+
+}  // namespace
+}  // namespace keyrow::test

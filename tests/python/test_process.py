@@ -1,0 +1,127 @@
+"""Imports, instruction sets, memory limits and forks, each in a process of its own."""
+
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from helpers import run_python
+
+ROOT = Path(__file__).parents[2]
+
+LIMIT_ADDRESS_SPACE = """
+import resource, numpy as np, keyrow
+keyrow.set_num_threads(1)
+def allow(extra):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + extra, resource.RLIM_INFINITY))
+"""
+
+
+def test_numpy_use_does_not_import_pytorch():
+    code = "import sys, keyrow; keyrow.Table(2).lookup([1]); print('torch' in sys.modules)"
+    assert run_python(code) == "False\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs two instruction sets")
+def test_instruction_sets_agree(tmp_path):
+    code = """
+        import sys, numpy as np, keyrow
+        table = keyrow.Table(43, optimizer=keyrow.AdamW(lr=1e-4))
+        keys = np.arange(3000) % 1000
+        first = table.lookup(keys)
+        table.apply(keys, np.random.default_rng(0).random((3000, 43)))
+        np.save(sys.argv[1], [first, table.lookup(keys)])
+        print(keyrow.instruction_set())
+    """
+    run_python(code, tmp_path / "best.npy")
+    assert run_python(code, tmp_path / "sse4.npy", KEYROW_ISA="sse4") == "sse4\n"
+    best, sse4 = np.load(tmp_path / "best.npy"), np.load(tmp_path / "sse4.npy")
+    np.testing.assert_allclose(sse4[0], best[0], rtol=1e-6)
+    np.testing.assert_allclose(sse4[1], best[1], rtol=1e-6, atol=1e-9)
+    with pytest.raises(AssertionError, match="KEYROW_ISA"):
+        run_python(code, tmp_path / "none.npy", KEYROW_ISA="mmx")
+
+
+def test_500_tables_fit_in_a_small_address_space():
+    code = """
+allow(256 << 20)
+tables = [keyrow.Table(64, optimizer=keyrow.AdamW()) for _ in range(500)]
+for table in tables:
+    table.apply(np.arange(100), table.lookup(np.arange(100)))
+print(sum(map(len, tables)))
+"""
+    assert run_python(LIMIT_ADDRESS_SPACE + code) == "50000\n"
+
+
+def test_running_out_of_memory_at_any_point_changes_nothing():
+    code = """
+table = keyrow.Table(256, optimizer=keyrow.AdamW())
+old, new = np.arange(1000), np.arange(100_000)
+rows = table.lookup(old)
+for refusals, megabytes in enumerate([0, 1, 2, 4, 8, 16, 50, 150, 2000]):
+    allow(megabytes << 20)
+    try:
+        table.pool(new, [0, len(new)])
+        break
+    except MemoryError as error:
+        allow(1 << 32)
+        assert "out of memory" in str(error)
+        assert len(table) == table.contains(new).sum() == 1000
+        assert (table.lookup(old) == rows).all()
+assert (table.lookup(new[::99]) == keyrow.Table(256).lookup(new[::99])).all()
+try:
+    keyrow.Table(16384, capacity=10**7)
+except MemoryError:
+    print(refusals, len(table))
+"""
+    assert run_python(LIMIT_ADDRESS_SPACE + code) == "8 100000\n"
+
+
+def test_growth_peaks_under_96_extra_bytes_a_row():
+    # One row past a doubling of the index is the worst moment.
+    code = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    assert 0 < float(run_python(code, ROOT / "bench/memory.py", 8, (3 << 20) + 1)) <= 96
+
+
+def test_a_child_forked_while_a_thread_trains_gets_a_whole_working_table():
+    code = """
+        import os, signal, threading, numpy as np, keyrow
+        keyrow.set_num_threads(2)
+        table = keyrow.Table(16, init=keyrow.Constant(1), optimizer=keyrow.AdamW())
+        keys = np.arange(100_000)
+        grads = table.lookup(keys)
+        done = threading.Event()
+        def train():
+            while not done.is_set():
+                table.apply(keys, grads)
+        threading.Thread(target=train).start()
+        statuses = set()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                table.apply(keys, grads)
+                os._exit(int(np.ptp(table.lookup(keys)) != 0))
+            statuses.add(os.waitpid(child, 0)[1])
+        done.set()
+        print(statuses)
+    """
+    assert run_python(code) == "{0}\n"
+
+
+def test_the_demo_learns_as_well_as_its_twin():
+    code = "import runpy, sys; runpy.run_path(sys.argv[1])"
+    ours, theirs = map(
+        float, re.findall(r"RMSE (\S+)", run_python(code, ROOT / "examples/movielens.py"))
+    )
+    assert ours < 0.92
+    assert ours == pytest.approx(theirs, abs=0.015)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tables.md", "docs/pytorch.md"])
+def test_the_manuals_examples_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    run_python("\n".join(blocks))
