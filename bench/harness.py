@@ -51,7 +51,7 @@ Timings = dict[str, dict[str, float]]
 def race(contenders: Contenders, draw: Callable[[], Any], rounds: int, calls: int = 1) -> Timings:
     """Return each contender's median and quartiles, in milliseconds a call.
 
-    Each round draws `calls` fresh batches and runs each contender on them, in an order that rotates.
+    Each round draws `calls` fresh batches and runs each contender on them, in a rotating order.
     The first round is a warm-up.
     """
     names = list(contenders)

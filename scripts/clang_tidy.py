@@ -20,10 +20,14 @@ database = build / "tidy"
 database.mkdir(exist_ok=True)
 (database / "compile_commands.json").write_text(json.dumps(list(first.values())))
 
+# PyPI's clang-tidy has no omp.h. GCC's serves, less one attribute form that Clang lacks.
+headers = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
+omp = [f"--extra-arg=-idirafter{headers}", "--extra-arg=-D__malloc__(...)="]
+
 
 def passes(file: str) -> bool:
     done = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", database, file], capture_output=True, text=True
+        ["clang-tidy", "--quiet", "-p", database, *omp, file], capture_output=True, text=True
     )
     if done.returncode:
         print(done.stdout, done.stderr, flush=True)

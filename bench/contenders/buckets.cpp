@@ -11,7 +11,7 @@ namespace {
 // MurmurHash3_x86_32 of the key's eight bytes, with seed 0.
 std::uint32_t murmur3(std::int64_t key) {
   std::uint32_t h = 0;
-  for (const int shift : {0, 32}) {
+  for (const unsigned shift : {0, 32}) {
     const auto word = static_cast<std::uint32_t>(static_cast<std::uint64_t>(key) >> shift);
     h ^= std::rotl(word * 0xCC9E2D51U, 15) * 0x1B873593U;
     h = (std::rotl(h, 13) * 5) + 0xE6546B64U;

@@ -23,7 +23,7 @@ bool is_contiguous(const DLTensor& tensor) {
 }
 
 struct Exported {
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed;
   std::vector<std::int64_t> shape_and_strides;
   std::shared_ptr<void> owner;
 };

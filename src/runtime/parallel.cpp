@@ -37,7 +37,7 @@ int num_threads() {
   return chosen != 0 ? chosen : omp_get_max_threads();
 }
 
-Ranges::Ranges(std::size_t size, std::size_t grain) : size_(size), count_(1) {
+Ranges::Ranges(std::size_t size, std::size_t grain) : size_(size) {
   if (size < 2 * grain) return;
   const auto threads = static_cast<std::size_t>(num_threads());
   if (threads == 1) return;

@@ -35,7 +35,7 @@ class Ranges {
 
  private:
   std::size_t size_;
-  std::size_t count_;
+  std::size_t count_ = 1;
 };
 
 // Calls body(begin, end) over [0, size). Less than two grains stays on the calling thread.

@@ -48,12 +48,9 @@ struct Table::Impl {
     return probe;
   }
 
-  void require_optimizer() const {
-    if (!optimizer) fail<std::logic_error>("this table has no optimizer; give it one to train it");
-  }
-
   void step(const Terms& terms) {
-    store.update(terms, step_for(optimizer.value(), step_count + 1));
+    if (!optimizer) fail<std::logic_error>("this table has no optimizer; give it one to train it");
+    store.update(terms, step_for(*optimizer, step_count + 1));
     ++step_count;
     ++version;
   }
@@ -158,7 +155,6 @@ void Table::apply(std::span<const Key> keys, std::span<const float> grads) {
   check_batch("keys", keys.size());
   check_size("grads", grads.size(), keys.size(), dim());
   const std::unique_lock writing(impl_->lock);
-  impl_->require_optimizer();
   const auto rows = impl_->store.find(keys);
   impl_->step({.rows = rows, .values = grads.data()});
 }
@@ -166,7 +162,6 @@ void Table::apply(std::span<const Key> keys, std::span<const float> grads) {
 void Table::apply(const Gradient& gradient) {
   const auto all = join(gradient.parts_, gradient.dim_);
   const std::unique_lock writing(impl_->lock);
-  impl_->require_optimizer();
   if (!gradient.parts_.empty()) impl_->check_numbering("gradient", gradient.numbering_);
   impl_->step(all->terms());
 }

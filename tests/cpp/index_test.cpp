@@ -33,12 +33,12 @@ TEST(Index, NumbersKeysInOrderOfFirstAppearance) {
 }
 
 TEST(Index, KeepsPatternedKeysThroughGrowth) {
-  for (const int shift : {0, 16, 32, 44}) {
+  for (const unsigned shift : {0, 16, 32, 44}) {
     cpu::Index index(0);
     Keys all;
     while (all.size() < 100'000) {
       Keys batch(1 + (all.size() / 3));
-      for (Key& key : batch) key = all.emplace_back(static_cast<Key>(all.size()) << shift);
+      for (Key& key : batch) key = all.emplace_back(static_cast<Key>(all.size() << shift));
       insert(index, batch);
     }
     EXPECT_EQ(find(index, all), count_from(1, all.size()));

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+from torch.utils.checkpoint import checkpoint
 
 import keyrow
 from helpers import Twins, assert_close, contents
@@ -192,9 +193,8 @@ def test_a_penalty_over_all_parameters_adds_nothing_to_the_table():
     twins.train(backward)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo's own, at each graph break.
 def test_activation_checkpointing_and_compile():
-    from torch.utils.checkpoint import checkpoint
-
     Twins().train(lambda m, rows: checkpoint(m, rows, use_reentrant=False).backward())
     Twins().train(lambda m, rows: torch.compile(m, backend="aot_eager")(rows).backward(), steps=2)
 

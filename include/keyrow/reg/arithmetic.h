@@ -18,6 +18,7 @@ KEYROW_INLINE V nan_or(V a, V b, V result) {
 
 }  // namespace detail
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `accepted` names a concept.
 #define KEYROW_BINARY(name, accepted, expression)                                           \
   template <class A, class B>                                                               \
     requires accepted<A, B>                                                                 \

@@ -1,14 +1,23 @@
 """The counterparts of `torch.nn.Embedding` and `torch.nn.EmbeddingBag`."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from keyrow._arguments import as_pooling
 from keyrow._arrays import as_floats, as_integers, as_vector
 from keyrow.nn._autograd import read_rows
 from keyrow.nn._module import TableModule
+
+_F = TypeVar("_F", bound=Callable[..., Tensor])
+
+
+def _outside_compiled_graphs(forward: _F) -> _F:
+    # A compiled graph would not know that a lookup changes the table.
+    return cast(_F, torch.compiler.disable(forward))
 
 
 class Embedding(TableModule):
@@ -18,9 +27,10 @@ class Embedding(TableModule):
     `options` are those of `keyrow.Table`. Without `seed`, PyTorch's generator draws one.
     """
 
-    def __init__(self, dim: int, *extra: object, **options: Any) -> None:
+    def __init__(self, dim: int | None = None, *extra: object, **options: Any) -> None:
         super().__init__(dim, extra, options)
 
+    @_outside_compiled_graphs
     def forward(self, input: Tensor) -> Tensor:
         """Return the IDs' rows, shaped `input.shape + (dim,)`."""
         handle, table = self.handle, self.table
@@ -37,7 +47,7 @@ class EmbeddingBag(TableModule):
 
     def __init__(
         self,
-        dim: int,
+        dim: int | None = None,
         *extra: object,
         mode: Literal["sum", "mean", "max"] = "mean",
         include_last_offset: bool = False,
@@ -51,6 +61,7 @@ class EmbeddingBag(TableModule):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
+    @_outside_compiled_graphs
     def forward(
         self,
         input: Tensor,

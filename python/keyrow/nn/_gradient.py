@@ -14,7 +14,8 @@ from keyrow import _core
 from keyrow._table import Table
 
 aten = torch.ops.aten
-_A_TENSOR = torch.empty(0, device="cpu")
+_CPU = torch.device("cpu")
+_A_TENSOR = torch.empty(0, device=_CPU)
 
 
 class TableGradient(Tensor):
@@ -26,7 +27,7 @@ class TableGradient(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, table: Table, pending: _core.Gradient) -> Self:
-        self = Tensor._make_wrapper_subclass(cls, (1,), dtype=torch.float32, device="cpu")
+        self = Tensor._make_wrapper_subclass(cls, (1,), dtype=torch.float32, device=_CPU)
         self.table = table
         self.pending = pending
         return self
@@ -36,7 +37,7 @@ class TableGradient(Tensor):
         rows: Tensor = self.pending.values(self.table.dim, _A_TENSOR)
         return rows
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<gradient of {self.table!r}>"
 
     def __reduce_ex__(self, protocol: object) -> Any:

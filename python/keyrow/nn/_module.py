@@ -16,13 +16,14 @@ _SAVED = ("keys", "values", "seed")
 class TableModule(torch.nn.Module):
     """A module that owns one table."""
 
-    def __init__(self, dim: int, extra: tuple[object, ...], options: dict[str, Any]) -> None:
+    def __init__(self, dim: Any, extra: tuple[object, ...], options: dict[str, Any]) -> None:
         super().__init__()
         if extra or "num_embeddings" in options:
             name = type(self).__name__
+            row_length = extra[0] if extra else options.get("embedding_dim", dim)
             raise TypeError(
                 f"keyrow.nn.{name} needs no vocabulary size, because its table grows. "
-                f"Give the row's length alone: {name}({extra[0] if extra else dim!r})"
+                f"Give the row's length alone: {name}({row_length})"
             )
         if "optimizer" in options:
             raise TypeError("optimizer is not an option of a module: train it with keyrow.optim")
@@ -44,7 +45,7 @@ class TableModule(torch.nn.Module):
         return self.training and handle.requires_grad
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        torch.nn.Module.__setstate__(self, state)
         bind(self.handle, self.table)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

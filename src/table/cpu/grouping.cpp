@@ -69,11 +69,12 @@ std::span<const std::uint32_t> sort_by_digit(Source source, std::span<Item> out,
 
 Grouping::Grouping(std::size_t batch)
     : threads_(std::clamp<std::size_t>(batch / (2 * pile_size), 1, num_threads())),
-      items_{Buffer<Item>(batch), Buffer<Item>(batch)},
+      items_(batch),
+      spare_(batch),
       counts_(threads_ * counts_stride(pile_bits(batch))),
-      lists_{Buffer<Row>(batch), Buffer<Row>(batch + 1), Buffer<Row>(batch)},
-      rows_(lists_[0].data()),
-      starts_(lists_[1].data()) {}
+      rows_(batch),
+      starts_(batch + 1),
+      positions_(batch) {}
 
 void Grouping::group(std::span<const Row> batch) noexcept {
   const unsigned bits = bits_in(std::reduce(batch.begin(), batch.end(), Row{0}, std::bit_or()));
@@ -83,7 +84,7 @@ void Grouping::group(std::span<const Row> batch) noexcept {
   const unsigned widest = std::clamp(bits_in(batch.size()), 4U, widest_digit);
   const unsigned passes = (rest + widest - 1) / widest;
 
-  const std::span<Item> buffers[] = {items_[0], items_[1]};
+  const std::span<Item> buffers[] = {items_, spare_};
   const auto ends =
       sort_by_digit([rows = batch.data()](std::size_t i) { return (Item{rows[i]} << 32) | i; },
                     buffers[0], rest, top, threads_, counts_.data());
@@ -105,7 +106,6 @@ void Grouping::group(std::span<const Row> batch) noexcept {
 }
 
 void Grouping::split(std::span<const Item> sorted) noexcept {
-  positions_ = {lists_[2].data(), sorted.size()};
   const auto row_before = [=](std::size_t i) {
     return i == 0 ? absent_row : row_of(sorted[i - 1]);
   };

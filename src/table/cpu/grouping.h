@@ -17,9 +17,13 @@ class Grouping {
 
   void group(std::span<const Row> batch) noexcept;
 
-  [[nodiscard]] std::span<const Row> rows() const { return {rows_, count_}; }
-  [[nodiscard]] std::span<const std::uint32_t> starts() const { return {starts_, count_ + 1}; }
-  [[nodiscard]] std::span<const std::uint32_t> positions() const { return positions_; }
+  [[nodiscard]] std::span<const Row> rows() const { return {rows_.data(), count_}; }
+  [[nodiscard]] std::span<const std::uint32_t> starts() const {
+    return {starts_.data(), count_ + 1};
+  }
+  [[nodiscard]] std::span<const std::uint32_t> positions() const {
+    return {positions_.data(), starts_[count_]};
+  }
 
  private:
   using Item = std::uint64_t;  // The row, above its position.
@@ -27,12 +31,12 @@ class Grouping {
   void split(std::span<const Item> sorted) noexcept;
 
   std::size_t threads_;
-  Buffer<Item> items_[2];
+  Buffer<Item> items_;
+  Buffer<Item> spare_;
   Buffer<std::uint32_t> counts_;
-  Buffer<std::uint32_t> lists_[3];
-  Row* rows_;
-  std::uint32_t* starts_;
-  std::span<std::uint32_t> positions_;
+  Buffer<Row> rows_;
+  Buffer<std::uint32_t> starts_;
+  Buffer<std::uint32_t> positions_;
   std::size_t count_ = 0;
 };
 
