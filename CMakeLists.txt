@@ -28,6 +28,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 if(SKBUILD)
   add_subdirectory(python/bindings)

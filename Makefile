@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test bench lint format install
+.PHONY: demo test test-neon bench bench-registers lint format install
 
 demo: install
 	python examples/movielens.py
@@ -15,6 +15,17 @@ test: install .venv/test.group
 	cmake --build $(BUILD) --target keyrow_tests
 	ctest --test-dir $(BUILD) --output-on-failure
 	pytest
+
+# Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
+test-neon: .venv/build.group
+	cmake -S . -B build/neon -G Ninja --toolchain cmake/aarch64.cmake -DKEYROW_TESTS=ON
+	cmake --build build/neon --target keyrow_tests
+	ctest --test-dir build/neon --output-on-failure --parallel
+
+bench-registers: install
+	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON
+	cmake --build $(BUILD) --target register_bench
+	$(BUILD)/bench/register_bench
 
 # For example: make bench ARGS="update step --dims 64"
 bench: install .venv/bench.group

@@ -21,3 +21,8 @@ if(libcuckoo_FOUND)
   target_sources(contenders PRIVATE contenders/cuckoo.cpp)
   target_link_libraries(contenders PRIVATE libcuckoo::libcuckoo)
 endif()
+
+add_executable(register_bench registers/main.cpp registers/on_highway.cpp registers/on_reg.cpp)
+# Aligned loops, or the luck of their placement would swamp a difference of a few percent.
+target_compile_options(register_bench PRIVATE -O3 -march=native -ffp-contract=off -falign-loops=64)
+target_link_libraries(register_bench PRIVATE keyrow::reg keyrow::keyrow)

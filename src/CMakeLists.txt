@@ -5,9 +5,9 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(keyrow_reg INTERFACE)
 add_library(keyrow::reg ALIAS keyrow_reg)
-target_include_directories(keyrow_reg INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(keyrow_reg INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(keyrow_reg INTERFACE cxx_std_20)
-target_link_libraries(keyrow_reg INTERFACE keyrow_hwy)
+target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
   runtime/buffer.cpp
@@ -25,19 +25,20 @@ add_library(keyrow STATIC
   table/cpu/index.cpp
   table/cpu/store.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
-target_include_directories(keyrow PUBLIC "${PROJECT_SOURCE_DIR}/include" PRIVATE .)
+target_include_directories(keyrow PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_20)
-target_compile_options(keyrow PRIVATE -ffp-contract=off)
 target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX)
 
 # Each entry is a name that dispatch.cpp knows, and its -march.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   set(targets sse4=x86-64-v2 avx2=x86-64-v3 avx512=x86-64-v4)
+  set(write_prefetch -mprfchw)  # The few CPUs that lack it treat it as a no-op.
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   set(targets neon=armv8-a)
 else()
   message(FATAL_ERROR "keyrow builds for x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}.")
 endif()
+target_compile_options(keyrow PRIVATE -ffp-contract=off ${write_prefetch})
 
 foreach(target IN LISTS targets)
   string(REGEX MATCH "(.+)=(.+)" _ ${target})
@@ -56,7 +57,7 @@ foreach(target IN LISTS targets)
   target_include_directories(keyrow_kernels_${isa} PRIVATE .)
   target_compile_definitions(keyrow_kernels_${isa} PRIVATE KEYROW_KERNELS=${isa}_kernels)
   # Optimized in each build type: kernels/target.h says why they must be inlined.
-  target_compile_options(keyrow_kernels_${isa} PRIVATE -O2)
+  target_compile_options(keyrow_kernels_${isa} PRIVATE -O2 ${write_prefetch})
   target_link_libraries(keyrow_kernels_${isa} PRIVATE keyrow_isa_${isa})
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
 endforeach()

@@ -1,4 +1,5 @@
-// Register tensors: masked SIMD for the instruction set that the compiler flags select.
+// Register tensors: Ascend C's masked SIMD model, for the instruction set that the compiler flags
+// select. There is no library to link. docs/registers.md is the reference.
 #pragma once
 
 #include "keyrow/reg/arithmetic.h"
@@ -6,22 +7,19 @@
 #include "keyrow/reg/compare.h"
 #include "keyrow/reg/math.h"
 #include "keyrow/reg/memory.h"
+#include "keyrow/reg/patterns.h"
 #include "keyrow/reg/reduce.h"
+#include "keyrow/reg/shuffle.h"
+#include "keyrow/reg/tensor.h"
 
+// The machine's own width.
 namespace keyrow::reg::inline KEYROW_TARGET {
-
-using namespace core;
-
-template <class T>
-using reg_tensor = basic_reg<T, native_bytes / sizeof(T)>;
-
-// Turns on the lowest min(left, lanes) lanes, and takes that many from `left`.
-template <class T, std::unsigned_integral Count>
-KEYROW_INLINE auto update_mask(Count& left) {
-  using R = reg_tensor<T>;
-  const auto mask = R::mask_type::lowest(left);
-  left -= static_cast<Count>(mask.prefix);
-  return typename R::predicate_type(mask);
-}
-
+inline constexpr std::size_t vector_bytes = core::native_bytes;
+#include "keyrow/reg/width.h"
 }  // namespace keyrow::reg::inline KEYROW_TARGET
+
+// Ascend's width, with the same results on each machine.
+namespace keyrow::reg::inline KEYROW_TARGET::ascend {
+inline constexpr std::size_t vector_bytes = core::ascend_bytes;
+#include "keyrow/reg/width.h"
+}  // namespace keyrow::reg::inline KEYROW_TARGET::ascend

@@ -7,4 +7,4 @@ keyrow_dependency(dlpack unknown dlpack::dlpack HEADERS include CONDA dlpack=1.3
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp gradient.cpp module.cpp settings.cpp table.cpp)
 target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack)
-install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python)
+install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)

@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from keyrow._runtime import get_num_threads, instruction_set, set_num_threads
+from keyrow._runtime import get_include, get_num_threads, instruction_set, set_num_threads
 from keyrow._settings import AdamW, Constant, Normal, Uniform
 from keyrow._table import Rows, Table
 
@@ -18,6 +18,7 @@ __all__ = [
     "Rows",
     "Table",
     "Uniform",
+    "get_include",
     "get_num_threads",
     "instruction_set",
     "set_num_threads",

@@ -1,4 +1,6 @@
-"""Settings of the whole process."""
+"""Settings of the whole process, and facts about the installation."""
+
+from pathlib import Path
 
 from keyrow import _core
 from keyrow._arguments import as_count
@@ -12,6 +14,11 @@ def set_num_threads(count: int) -> None:
 def get_num_threads() -> int:
     """Return the threads that a large call would use now."""
     return _core.num_threads()
+
+
+def get_include() -> str:
+    """Return the one include path that a C++ program needs for `<keyrow/reg.h>`."""
+    return str(Path(_core.__file__).with_name("include"))
 
 
 def instruction_set() -> str:

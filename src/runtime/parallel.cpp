@@ -45,11 +45,30 @@ Ranges::Ranges(std::size_t size, std::size_t grain) : size_(size) {
   if (count_ > threads) count_ -= count_ % threads;
 }
 
-void detail::run_tasks(std::size_t count, void (*run)(const void*, std::size_t),
-                       const void* context) {
+void detail::run_tasks(std::size_t count, std::size_t workers, Task run, const void* context) {
+  // Each worker has a share of the tasks, and then helps with what is left of the others' shares.
+  struct alignas(64) Share {
+    std::size_t next;
+    std::size_t end;
+  };
+  Share shares[most_threads];
+  const int threads = std::min(num_threads(), most_threads);
+  workers = std::min(workers, static_cast<std::size_t>(threads));
+  for (std::size_t w = 0; w < workers; ++w)
+    shares[w] = {count * w / workers, count * (w + 1) / workers};
+
   // Always the whole team: libgomp ends and restarts threads when the team's size changes.
-#pragma omp parallel for schedule(dynamic) num_threads(num_threads())
-  for (std::size_t i = 0; i < count; ++i) run(context, i);
+#pragma omp parallel num_threads(threads)
+  {
+    const auto worker = static_cast<std::size_t>(omp_get_thread_num());
+    for (std::size_t turn = 0; worker < workers && turn < workers; ++turn) {
+      Share& share = shares[(worker + turn) % workers];
+      const std::atomic_ref next(share.next);
+      while (next.load(std::memory_order_relaxed) < share.end) {
+        if (const std::size_t task = next++; task < share.end) run(context, task, worker);
+      }
+    }
+  }
 }
 
 }  // namespace keyrow

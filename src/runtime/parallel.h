@@ -7,16 +7,28 @@
 namespace keyrow {
 namespace detail {
 
-void run_tasks(std::size_t count, void (*run)(const void*, std::size_t), const void* context);
+using Task = void (*)(const void* context, std::size_t task, std::size_t worker);
+void run_tasks(std::size_t count, std::size_t workers, Task run, const void* context);
 
 }  // namespace detail
 
-// Calls task(0) to task(count - 1), in any order. Tasks must not throw.
+// Calls task(i, worker) for each i below `count`, with a worker number below `workers` that no
+// other running task has. Tasks must not throw. While all keep pace, task i runs on the same thread
+// each time, and so finds its data in that thread's cache.
+template <class F>
+void parallel_workers(std::size_t count, std::size_t workers, const F& task) {
+  if (count == 1) return task(0, 0);
+  detail::run_tasks(
+      count, workers,
+      [](const void* f, std::size_t i, std::size_t worker) {
+        (*static_cast<const F*>(f))(i, worker);
+      },
+      &task);
+}
+
 template <class F>
 void parallel_tasks(std::size_t count, const F& task) {
-  if (count == 1) return task(0);
-  detail::run_tasks(
-      count, [](const void* f, std::size_t i) { (*static_cast<const F*>(f))(i); }, &task);
+  parallel_workers(count, count, [&](std::size_t i, std::size_t) { task(i); });
 }
 
 // [0, size) cut into near-equal ranges of at least `grain`, or one range if there are not two.

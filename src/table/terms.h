@@ -17,7 +17,7 @@ struct Terms {
   const float* weights = nullptr;          // If null, all ones.
   // Shaped like values. If set, term i counts only the elements whose winner is i. No weights then.
   const std::uint32_t* winners = nullptr;
-  bool coalesced = false;  // The rows ascend, none is absent, and the three above are null.
+  bool coalesced = false;  // The rows are distinct, none is absent, and the three above are null.
 };
 
 }  // namespace keyrow

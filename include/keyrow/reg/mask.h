@@ -47,8 +47,23 @@ struct lane_mask {
   }
 
   friend KEYROW_INLINE lane_mask operator&(const lane_mask& a, const lane_mask& b) {
-    if (b.known_full()) return a;
-    return from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::And(a.part[i], b.part[i]); });
+    if (b.known_full()) [[likely]]
+      return a;
+    auto out =
+        from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::And(a.part[i], b.part[i]); });
+    if (a.prefix != irregular && b.prefix != irregular) out.prefix = std::min(a.prefix, b.prefix);
+    return out;
+  }
+
+  // The mask of the same register for another lane size. A lane follows its lowest byte.
+  template <std::size_t From>
+  static KEYROW_INLINE lane_mask over(const lane_mask<From, N * Size / From>& other) {
+    if (other.prefix != irregular) return lowest(((other.prefix * From) + Size - 1) / Size);
+    return from_parts([&](std::size_t i) KEYROW_LAMBDA {
+      const typename lane_mask<From, N * Size / From>::tag from;
+      const auto flags = hn::BitCast(tag{}, hn::VecFromMask(from, other.part[i]));
+      return hn::TestBit(flags, hn::Set(tag{}, 1));
+    });
   }
 };
 
@@ -65,6 +80,17 @@ struct predicate {
   KEYROW_INLINE explicit predicate(const mask_type& values,
                                    const mask_type& active = mask_type::lowest(N))
       : reg(values), mask(active) {}
+
+  template <std::size_t From, std::size_t FromLanes>
+    requires(From != Size && From * FromLanes == Size * N)
+  KEYROW_INLINE predicate(const predicate<From, FromLanes>& other)
+      : reg(mask_type::template over<From>(other.reg)),
+        mask(mask_type::template over<From>(other.mask)) {}
+
+  static KEYROW_INLINE predicate lowest(std::size_t count) {
+    return predicate(mask_type::lowest(count));
+  }
+  static KEYROW_INLINE predicate all() { return lowest(N); }
 
   [[nodiscard]] KEYROW_INLINE predicate with_mask(const predicate& m) const {
     return predicate(reg, m.reg);
@@ -92,6 +118,17 @@ KEYROW_INLINE bool any(const predicate<Size, N>& p) {
   return !hn::AllFalse(typename M::tag{}, merged);
 }
 
+// The number of true lanes.
+template <std::size_t Size, std::size_t N>
+KEYROW_INLINE std::size_t count_true(const predicate<Size, N>& p) {
+  using M = lane_mask<Size, N>;
+  std::size_t count = 0;
+  detail::each_part<M::parts>([&](std::size_t i) KEYROW_LAMBDA {
+    count += hn::CountTrue(typename M::tag{}, p.reg.part[i]);
+  });
+  return count;
+}
+
 namespace detail {
 
 template <std::size_t Size, std::size_t N, class F>
@@ -112,6 +149,8 @@ KEYROW_INLINE predicate<Size, N> make_predicate(const lane_mask<Size, N>& mask, 
 KEYROW_PREDICATE_OPERATOR(&, And)
 KEYROW_PREDICATE_OPERATOR(|, Or)
 KEYROW_PREDICATE_OPERATOR(^, Xor)
+KEYROW_PREDICATE_OPERATOR(&&, And)
+KEYROW_PREDICATE_OPERATOR(||, Or)
 #undef KEYROW_PREDICATE_OPERATOR
 
 template <std::size_t Size, std::size_t N>

@@ -1,25 +1,68 @@
-// Reductions across the lanes of a register.
+// Reductions over the active lanes of a register. Each active lane gets the result.
 #pragma once
 
-#include "keyrow/reg/register.h"
+#include <limits>
+
+#include "keyrow/reg/minifloat.h"
 
 namespace keyrow::reg::inline KEYROW_TARGET::core {
+namespace detail {
 
-// Lane 0, whatever the mask.
-template <class T, std::size_t N>
-KEYROW_INLINE T first_lane(const basic_reg<T, N>& a) {
-  return hn::GetLane(a.reg[0]);
+// Combines neighbours, then neighbouring pairs, and so on, whatever the hardware's width.
+template <class Op, class T, std::size_t N>
+KEYROW_INLINE T fold(Op op, const basic_reg<T, N>& a) {
+  if constexpr (N == 1) {
+    return first_lane(a);
+  } else {
+    using R = basic_reg<T, N>;
+    using Half = basic_reg<T, N / 2>;
+    const typename R::tag d;
+    return fold(op, Half::from_parts([&](std::size_t i) KEYROW_LAMBDA {
+                  const auto low = a.reg[2 * i];
+                  const auto high = a.reg[((2 * i) + 1) % R::parts];
+                  const auto pairs = op(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+                  return hn::ResizeBitCast(typename Half::tag{}, pairs);
+                }));
+  }
 }
 
-// The sum of the active lanes, in each active lane.
-template <class T, std::size_t N>
-KEYROW_INLINE basic_reg<T, N> reduce_sum(const basic_reg<T, N>& a) {
-  using R = basic_reg<T, N>;
-  const R active = a.under(a.mask);
-  auto sum = active.reg[0];
-  detail::each_part<R::parts - 1>([&](std::size_t i)
-                                      KEYROW_LAMBDA { sum = hn::Add(sum, active.reg[i + 1]); });
-  return broadcast<N>(hn::ReduceSum(typename R::tag{}, sum)).under(a.mask);
+// `neutral` stands in for the masked-off lanes. A 16-bit float is reduced in float, then rounded.
+template <class Op, class T, std::size_t N, class Neutral>
+KEYROW_INLINE basic_reg<T, N> reduce(Op op, const basic_reg<T, N>& a, Neutral neutral) {
+  const auto active = a.mask.known_full() ? a : select(predicate<sizeof(T), N>(a.mask), a, neutral);
+  if constexpr (minifloat_element<T>) {
+    return broadcast<N>(T(fold(op, decode(active)))).under(a.mask);
+  } else {
+    return broadcast<N>(fold(op, active)).under(a.mask);
+  }
+}
+
+template <bool Max, class R>
+KEYROW_INLINE R reduce_extreme(const R& a) {
+  const auto op = [](auto x, auto y) KEYROW_LAMBDA { return extreme<Max>(x, y); };
+  if constexpr (integer_operands<R>) {
+    using Limits = std::numeric_limits<typename R::data_type>;
+    return reduce(op, a, Max ? Limits::min() : Limits::max());
+  } else {
+    return reduce(op, a, Max ? -INFINITY : INFINITY);
+  }
+}
+
+}  // namespace detail
+
+template <number_operands R>
+KEYROW_INLINE R reduce_sum(const R& a) {
+  return detail::reduce([](auto x, auto y) KEYROW_LAMBDA { return hn::Add(x, y); }, a, 0);
+}
+
+template <number_operands R>
+KEYROW_INLINE R reduce_max(const R& a) {
+  return detail::reduce_extreme<true>(a);
+}
+
+template <number_operands R>
+KEYROW_INLINE R reduce_min(const R& a) {
+  return detail::reduce_extreme<false>(a);
 }
 
 }  // namespace keyrow::reg::inline KEYROW_TARGET::core

@@ -1,23 +1,24 @@
-// The register tensor, and the rule that lanewise operations share.
+// The register tensor.
 #pragma once
 
-#include <bit>
-#include <concepts>
-#include <type_traits>
-
 #include "keyrow/reg/mask.h"
+#include "keyrow/reg/types.h"
 
 namespace keyrow::reg::inline KEYROW_TARGET::core {
 
 // N lanes of T with a mask. N is any power of two, below or above the hardware's width.
 template <class T, std::size_t N>
 struct basic_reg {
-  static_assert(std::has_single_bit(N), "the lane count must be a power of two");
+  static_assert(element<T>,
+                "keyrow::reg does not support this element type. It supports int8_t, uint8_t, "
+                "int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t, half, bfloat16, float, "
+                "fp8_e4m3fn_t, fp8_e5m2_t, fp8_e8m0_t and hifloat8_t, and bool for predicates.");
+  static_assert(std::has_single_bit(N) || !element<T>, "the lane count must be a power of two");
 
   using data_type = T;
-  using tag = detail::part_tag<T, N>;
-  using mask_type = lane_mask<sizeof(T), N>;
-  using predicate_type = predicate<sizeof(T), N>;
+  using tag = detail::part_tag<detail::lane_t<T>, std::bit_ceil(N)>;
+  using mask_type = lane_mask<sizeof(detail::lane_t<T>), std::bit_ceil(N)>;
+  using predicate_type = predicate<sizeof(detail::lane_t<T>), std::bit_ceil(N)>;
   static constexpr std::size_t lanes = N;
   static constexpr std::size_t part_lanes = mask_type::part_lanes;
   static constexpr std::size_t parts = mask_type::parts;
@@ -27,101 +28,73 @@ struct basic_reg {
 
   // `make(i)` gives part i as a Highway vector.
   template <class F>
-  static KEYROW_INLINE basic_reg from_parts(F make) {
+  static KEYROW_INLINE basic_reg from_parts(F make, const mask_type& mask = mask_type::lowest(N)) {
     basic_reg out;
     detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA { out.reg[i] = make(i); });
+    out.mask = mask;
     return out;
   }
 
   [[nodiscard]] KEYROW_INLINE basic_reg with_mask(const predicate_type& m) const {
-    basic_reg out = *this;
-    out.mask = m.reg;
-    return out;
+    return from_parts([&](std::size_t i) KEYROW_LAMBDA { return reg[i]; }, m.reg);
+  }
+
+  // The same lanes under a full mask.
+  [[nodiscard]] KEYROW_INLINE basic_reg unmasked() const {
+    return from_parts([&](std::size_t i) KEYROW_LAMBDA { return reg[i]; });
   }
 
   // This register with the mask `m`, and zeros outside it.
   [[nodiscard]] KEYROW_INLINE basic_reg under(const mask_type& m) const {
-    basic_reg out = *this;
-    if (!m.known_full()) {
-      detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA {
-        out.reg[i] = hn::IfThenElseZero(hn::RebindMask(tag{}, m.part[i]), reg[i]);
-      });
-    }
-    out.mask = m;
-    return out;
+    return from_parts(
+        [&](std::size_t i) KEYROW_LAMBDA {
+          if (m.known_full()) [[likely]]
+            return reg[i];
+          return hn::IfThenElseZero(hn::RebindMask(tag{}, m.part[i]), reg[i]);
+        },
+        m);
   }
+};
+
+// Ascend's predicate register has a flag for each byte, and so can mask lanes of any size.
+template <std::size_t N>
+struct basic_reg<bool, N> : predicate<1, N> {
+  using data_type = bool;
+  using predicate_type = predicate<1, N>;
+
+  basic_reg() = default;
+  template <std::size_t Size>
+  KEYROW_INLINE basic_reg(const predicate<Size, N / Size>& other) : predicate_type(other) {}
+};
+
+template <class T, std::size_t N>
+struct basic_pair {
+  basic_reg<T, N> first;
+  basic_reg<T, N> second;
 };
 
 template <std::size_t N, class T>
 KEYROW_INLINE basic_reg<T, N> broadcast(T value) {
   using R = basic_reg<T, N>;
-  return R::from_parts([&](std::size_t)
-                           KEYROW_LAMBDA { return hn::Set(typename R::tag{}, value); });
-}
-
-// start, start + 1, and so on.
-template <std::size_t N, class T>
-KEYROW_INLINE basic_reg<T, N> sequence(T start) {
-  using R = basic_reg<T, N>;
-  const typename R::tag d;
-  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA {
-    return hn::Add(hn::Iota(d, i * R::part_lanes), hn::Set(d, start));
+  return R::from_parts([&](std::size_t) KEYROW_LAMBDA {
+    return hn::Set(typename R::tag{}, detail::to_lane(value));
   });
 }
 
-namespace detail {
-
-template <class X>
-inline constexpr bool is_reg = false;
+// Lane 0, whatever the mask.
 template <class T, std::size_t N>
-inline constexpr bool is_reg<basic_reg<T, N>> = true;
-
-template <class X, class... Rest>
-KEYROW_INLINE const auto& first_reg(const X& x, const Rest&... rest) {
-  if constexpr (is_reg<X>) {
-    return x;
-  } else {
-    return first_reg(rest...);
-  }
+KEYROW_INLINE T first_lane(const basic_reg<T, N>& a) {
+  return std::bit_cast<T>(hn::GetLane(a.reg[0]));
 }
 
-template <class... Xs>
-using reg_of = std::remove_cvref_t<decltype(first_reg(std::declval<Xs>()...))>;
-
-// A float scalar beside an integer register would be truncated without a word.
-template <class X, class R>
-concept operand_of = std::same_as<X, R> || std::integral<X> ||
-                     (std::floating_point<X> && !std::integral<typename R::data_type>);
-
-template <class R, class X>
-KEYROW_INLINE auto part_of(const X& x, std::size_t i) {
-  if constexpr (is_reg<X>) {
-    return x.reg[i];
-  } else {
-    return hn::Set(typename R::tag{}, static_cast<typename R::data_type>(x));
-  }
+// The same bits as another type of the same size, in every lane.
+template <class U, class T, std::size_t N>
+  requires(sizeof(U) == sizeof(T))
+KEYROW_INLINE basic_reg<U, N> bit_cast(const basic_reg<T, N>& a) {
+  using R = basic_reg<U, N>;
+  return R::from_parts([&](std::size_t i)
+                           KEYROW_LAMBDA { return hn::BitCast(typename R::tag{}, a.reg[i]); },
+                       a.mask);
 }
-
-// Applies a Highway function under the mask of the first register operand.
-template <class Op, class... Xs>
-KEYROW_INLINE auto lanewise(Op op, const Xs&... xs) {
-  using R = reg_of<Xs...>;
-  return R::from_parts([&](std::size_t i) KEYROW_LAMBDA { return op(part_of<R>(xs, i)...); })
-      .under(first_reg(xs...).mask);
-}
-
-}  // namespace detail
-
-// Registers of one type, at least one, mixed with scalars.
-template <class... Xs>
-concept operands =
-    (detail::is_reg<Xs> || ...) && (detail::operand_of<Xs, detail::reg_of<Xs...>> && ...);
-
-template <class... Xs>
-concept integer_operands =
-    operands<Xs...> && std::integral<typename detail::reg_of<Xs...>::data_type>;
-
-template <class... Xs>
-concept float_operands = operands<Xs...> && !integer_operands<Xs...>;
 
 }  // namespace keyrow::reg::inline KEYROW_TARGET::core

@@ -22,23 +22,37 @@
 #include <utility>
 
 // Registers stay in registers only if each operation, and each lambda in it, is inlined.
+// Without optimization that gains nothing, and makes builds several times slower.
+#ifdef __OPTIMIZE__
 #define KEYROW_LAMBDA __attribute__((always_inline))
+#else
+#define KEYROW_LAMBDA
+#endif
 #define KEYROW_INLINE inline KEYROW_LAMBDA
 
 // Each instruction set has its own inline namespace, so one program can link several.
 #define KEYROW_TARGET HWY_NAMESPACE
+
+static_assert(HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128,
+              "keyrow::reg needs x86-64 or AArch64");
 
 namespace keyrow::reg::inline KEYROW_TARGET::core {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr std::size_t native_bytes = HWY_MAX_BYTES;
+inline constexpr std::size_t ascend_bytes = 256;
 
 namespace detail {
 
 // N lanes are held in one or more hardware vectors, the parts.
 template <class Lane, std::size_t N>
 using part_tag = hn::FixedTag<Lane, std::min(N, native_bytes / sizeof(Lane))>;
+
+// A whole register fits in `count` elements at each offset below this.
+constexpr std::size_t whole_starts(std::size_t count, std::size_t lanes) {
+  return count - std::min(count, lanes - 1);
+}
 
 template <std::size_t Parts, class F>
 KEYROW_INLINE void each_part(F f) {

@@ -1,142 +1,151 @@
-// A stable radix sort by row. Besides finding duplicates, it makes the update walk the table in
-// address order, which is what pays for it.
 #include "table/cpu/grouping.h"
 
 #include <bit>
 #include <numeric>
-#include <tuple>
 
 #include "keyrow/runtime.h"
-#include "runtime/parallel.h"
+#include "table/cpu/counting_sort.h"
 
 namespace keyrow::cpu {
 namespace {
 
 using Item = std::uint64_t;
 
-// The first pass deals items by their top bits into piles of about this size. Each pile is then
-// sorted by one thread within its cache, so threads rarely write to the same line.
-constexpr std::size_t pile_size = 4096;
+constexpr std::size_t pile_size = 4096;  // The average to aim for.
+constexpr std::size_t largest_private_pile = 4 * pile_size;
 constexpr unsigned widest_digit = 12;
 
-Row row_of(Item item) { return static_cast<Row>(item >> 32); }
+// Runs of about this many floats of the table go to the piles in turn. Runs keep memory access
+// local, and turns spread out the popular rows, which tend to be the first ones.
+constexpr std::size_t run_floats = 1024;
 
+std::uint32_t key_of(Item item) { return static_cast<std::uint32_t>(item >> 32); }
+std::uint32_t low_bits(unsigned count) { return (std::uint32_t{1} << count) - 1; }
 unsigned bits_in(std::size_t value) { return static_cast<unsigned>(std::bit_width(value)); }
 
-unsigned pile_bits(std::size_t batch) { return std::min(bits_in(batch / pile_size), widest_digit); }
-
-// Each thread's counts take whole cache lines, and two at least.
-constexpr std::size_t counts_stride(unsigned width) {
-  return std::size_t{1} << std::max(width, 5U);
+unsigned pile_bits_for(std::size_t size, std::size_t dim) {
+  const std::size_t for_threads = Ranges(size, plan_for(Operation::update, dim).grain).count();
+  return std::min(bits_in(std::max(size / pile_size, for_threads - 1)), widest_digit);
 }
 
-// Calls body(thread, begin, end) on one slice of [0, size) for each thread.
-template <class F>
-void each_slice(std::size_t threads, std::size_t size, const F& body) {
-  parallel_tasks(threads,
-                 [&](std::size_t t) { body(t, size * t / threads, size * (t + 1) / threads); });
-}
-
-// A counting sort of source(0) and on into `out`. Returns where each digit's items end.
-template <class Source>
-std::span<const std::uint32_t> sort_by_digit(Source source, std::span<Item> out, unsigned shift,
-                                             unsigned width, std::size_t threads,
-                                             std::uint32_t* counts) {
-  const std::size_t bins = std::size_t{1} << width;
-  const auto each_item = [&](auto pass) {
-    each_slice(threads, out.size(), [&](std::size_t t, std::size_t begin, std::size_t end) {
-      // Local copies, which the loop's stores cannot alias.
-      const auto [read, use, from, mask] = std::tuple(source, pass, shift, bins - 1);
-      std::uint32_t* const mine = counts + (t * counts_stride(width));
-      for (std::size_t i = begin; i < end; ++i) {
-        const Item item = read(i);
-        use(item, mine[((item >> 32) >> from) & mask]);
-      }
-    });
-  };
-  std::fill_n(counts, threads * counts_stride(width), 0);
-  each_item([](Item, std::uint32_t& count) { ++count; });
-  std::uint32_t total = 0;
-  for (std::size_t bin = 0; bin < bins; ++bin) {
-    for (std::size_t t = 0; t < threads; ++t)
-      total += std::exchange(counts[(t * counts_stride(width)) + bin], total);
+// Sorts by key, and returns whichever of the three arrays holds the result.
+std::span<const Item> radix_sort(std::span<const Item> items, Item* to, Item* spare) {
+  const unsigned bits =
+      bits_in(key_of(std::reduce(items.begin(), items.end(), Item{0}, std::bit_or())));
+  // With many more counts than items, the counts would dominate.
+  const unsigned widest = std::clamp(bits_in(items.size()), 4U, widest_digit);
+  const unsigned passes = (bits + widest - 1) / widest;
+  for (unsigned pass = 0; pass < passes; ++pass) {
+    const unsigned width = (bits + passes - 1) / passes;
+    const Item* const from = items.data();
+    std::uint32_t counts[counts_per_thread(widest_digit)];
+    counting_sort([from](std::size_t i) { return from[i]; },
+                  [from, shift = 32 + (pass * width), mask = low_bits(width)](std::size_t i) {
+                    return (from[i] >> shift) & mask;
+                  },
+                  width, std::span(to, items.size()), 1, counts);
+    items = {to, items.size()};
+    std::swap(to, spare);
   }
-  each_item([to = out.data()](Item item, std::uint32_t& next) { to[next++] = item; });
-  return {counts + ((threads - 1) * counts_stride(width)), bins};
+  return items;
+}
+
+// Lists each distinct key and where it starts, and returns their number.
+std::size_t find_starts(std::span<const Item> sorted, std::uint32_t* keys, std::uint32_t* starts) {
+  std::size_t count = 0;
+  std::uint64_t previous = ~std::uint64_t{0};
+  in_steps(0, sorted.size(), [&]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+    const std::uint32_t step[] = {key_of(sorted[i + K])...};
+    // Each item writes the next free place and only a new key keeps it, so nothing branches.
+    ((keys[count] = step[K], starts[count] = static_cast<std::uint32_t>(i + K),
+      count += static_cast<std::size_t>(std::exchange(previous, step[K]) != step[K])),
+     ...);
+  });
+  starts[count] = static_cast<std::uint32_t>(sorted.size());
+  return count;
+}
+
+bool is_detailed(const Terms& terms) {
+  return terms.weights != nullptr || terms.winners != nullptr;
 }
 
 }  // namespace
 
-Grouping::Grouping(std::size_t batch)
-    : threads_(std::clamp<std::size_t>(batch / (2 * pile_size), 1, num_threads())),
-      items_(batch),
-      spare_(batch),
-      counts_(threads_ * counts_stride(pile_bits(batch))),
-      rows_(batch),
-      starts_(batch + 1),
-      positions_(batch) {}
+Grouping::Grouping(std::size_t size, std::size_t dim, bool detailed)
+    : run_bits_(bits_in(run_floats / dim / 2)),
+      pile_bits_(pile_bits_for(size, dim)),
+      workers_(std::min<std::size_t>(piles(), num_threads())),
+      dealers_(std::clamp<std::size_t>(size / (2 * pile_size), 1, workers_)),
+      private_size_(std::min(size + 1, largest_private_pile)),
+      dealt_(size),
+      counts_(dealers_ * counts_per_thread(pile_bits_)),
+      sorted_((workers_ * private_size_) + size + piles()),
+      spare_(sorted_.size()),
+      rows_(sorted_.size()),
+      starts_(sorted_.size()),
+      payloads_(sorted_.size()),
+      sources_(detailed ? sorted_.size() : 0),
+      weights_(sources_.size()) {}
 
-void Grouping::group(std::span<const Row> batch) noexcept {
-  const unsigned bits = bits_in(std::reduce(batch.begin(), batch.end(), Row{0}, std::bit_or()));
-  const unsigned top = std::min(pile_bits(batch.size()), bits);
-  const unsigned rest = bits - top;
-  // A digit has about as many values as a pile has items at most, or the counts would dominate.
-  const unsigned widest = std::clamp(bits_in(batch.size()), 4U, widest_digit);
-  const unsigned passes = (rest + widest - 1) / widest;
-
-  const std::span<Item> buffers[] = {items_, spare_};
-  const auto ends =
-      sort_by_digit([rows = batch.data()](std::size_t i) { return (Item{rows[i]} << 32) | i; },
-                    buffers[0], rest, top, threads_, counts_.data());
-  const auto sort_pile = [&](std::size_t pile) {
-    const std::size_t begin = pile == 0 ? 0 : ends[pile - 1];
-    std::uint32_t counts[counts_stride(widest_digit)];
-    for (unsigned pass = 0; pass < passes && begin != ends[pile]; ++pass) {
-      const unsigned width = (rest + passes - 1) / passes;
-      sort_by_digit([from = &buffers[pass % 2][begin]](std::size_t i) { return from[i]; },
-                    buffers[1 - (pass % 2)].subspan(begin, ends[pile] - begin), pass * width, width,
-                    1, counts);
-    }
-  };
-  parallel_tasks(ends.size(), sort_pile);
-
-  const std::span<const Item> sorted = buffers[passes % 2];
-  split({std::ranges::partition_point(sorted, [](Item item) { return row_of(item) == absent_row; }),
-         sorted.end()});
+Grouping::Grouping(const Terms& terms, std::size_t dim)
+    : Grouping(terms.rows.size(), dim, is_detailed(terms)) {
+  deal(terms);
 }
 
-void Grouping::split(std::span<const Item> sorted) noexcept {
-  const auto row_before = [=](std::size_t i) {
-    return i == 0 ? absent_row : row_of(sorted[i - 1]);
+void Grouping::deal(const Terms& terms) noexcept {
+  terms_ = terms;
+  const Row* const rows = terms.rows.data();
+  const std::uint32_t* const sources = is_detailed(terms) ? nullptr : terms.sources;
+  const auto item_at = [=, in_run = low_bits(run_bits_), pile_bits = pile_bits_](std::size_t i) {
+    const Item key = ((rows[i] >> pile_bits) & ~in_run) | (rows[i] & in_run);
+    return (key << 32) | (sources != nullptr ? sources[i] : i);
   };
+  const auto pile_at = [rows, shift = run_bits_, mask = low_bits(pile_bits_)](std::size_t i) {
+    return (rows[i] >> shift) & mask;
+  };
+  ends_ = counting_sort(item_at, pile_at, pile_bits_, std::span<Item>(dealt_), dealers_,
+                        counts_.data());
+}
 
-  each_slice(threads_, sorted.size(), [&](std::size_t t, std::size_t begin, std::size_t end) {
-    std::uint32_t groups = 0;
-    Row previous = row_before(begin);
-    for (std::size_t i = begin; i < end; ++i) {
-      positions_[i] = static_cast<std::uint32_t>(sorted[i]);
-      groups += static_cast<std::uint32_t>(row_of(sorted[i]) != previous);
-      previous = row_of(sorted[i]);
-    }
-    counts_[t + 1] = groups;
-  });
-  counts_[0] = 0;
-  std::partial_sum(counts_.data(), counts_.data() + threads_ + 1, counts_.data());
-  count_ = counts_[threads_];
+Groups Grouping::sort(std::size_t pile, std::size_t worker, bool keep) noexcept {
+  const std::size_t begin = pile == 0 ? 0 : ends_[pile - 1];
+  const std::size_t size = ends_[pile] - begin;
+  // A pile needs one place more than its size, for the end of its last segment.
+  const std::size_t at = !keep && size < private_size_ ? worker * private_size_
+                                                       : (workers_ * private_size_) + begin + pile;
 
-  each_slice(threads_, sorted.size(), [&](std::size_t t, std::size_t begin, std::size_t) {
-    // Each item writes the next free group and only a new row keeps it, so nothing branches.
-    Row previous = row_before(begin);
-    const std::size_t last = counts_[t + 1];
-    for (std::size_t group = counts_[t], i = begin; group < last; ++i) {
-      const Row row = row_of(sorted[i]);
-      rows_[group] = row;
-      starts_[group] = static_cast<std::uint32_t>(i);
-      group += static_cast<std::size_t>(row != previous);
-      previous = row;
-    }
-  });
-  starts_[count_] = static_cast<std::uint32_t>(sorted.size());
+  auto sorted = radix_sort({dealt_.data() + begin, size}, &sorted_[at], &spare_[at]);
+  if (pile == 0) {
+    sorted = {
+        std::ranges::partition_point(sorted, [](Item item) { return key_of(item) == absent_row; }),
+        sorted.end()};
+  }
+  const std::span rows(&rows_[at], find_starts(sorted, &rows_[at], &starts_[at]));
+  std::ranges::transform(rows, rows.begin(),
+                         [in_run = low_bits(run_bits_), shift = pile_bits_,
+                          pile_part = static_cast<Row>(pile << run_bits_)](Row key) {
+                           return ((key & ~in_run) << shift) | pile_part | (key & in_run);
+                         });
+  const std::span payloads(&payloads_[at], sorted.size());
+  std::ranges::transform(sorted, payloads.begin(),
+                         [](Item item) { return static_cast<std::uint32_t>(item); });
+
+  Segments segments{.source = terms_.values,
+                    .rows = payloads.data(),
+                    .entries = payloads.size(),
+                    .starts = &starts_[at]};
+  if (is_detailed(terms_)) {
+    const auto by_position = [&](const auto* from, auto* to) {
+      std::ranges::transform(payloads, to,
+                             [from](std::uint32_t position) { return from[position]; });
+      return to;
+    };
+    if (terms_.sources != nullptr) segments.rows = by_position(terms_.sources, &sources_[at]);
+    if (terms_.weights != nullptr) segments.weights = by_position(terms_.weights, &weights_[at]);
+    segments.winners = terms_.winners;
+    segments.names = payloads.data();
+  }
+  return {.rows = rows, .terms = segments};
 }
 
 }  // namespace keyrow::cpu

@@ -4,40 +4,62 @@
 #include <span>
 
 #include "keyrow/buffer.h"
-#include "table/row.h"
+#include "runtime/parallel.h"
+#include "table/cpu/kernels.h"
+#include "table/terms.h"
 
 namespace keyrow::cpu {
 
-// The distinct rows of a batch in ascending order, without absent_row. Row rows[g] stands at
-// positions[starts[g]] up to positions[starts[g + 1]], which ascend too.
+// Distinct rows in ascending order, none absent. Segment i has the terms of rows[i] in batch order.
+struct Groups {
+  std::span<const Row> rows;
+  Segments terms;
+};
+
+// Deals terms into piles by row. One thread then sorts a pile and uses it, all within its own
+// cache. All memory is taken by the constructor.
 class Grouping {
  public:
-  // All memory for a batch of this size is taken here, so that group() cannot fail.
-  explicit Grouping(std::size_t batch);
+  // For `size` terms on rows of `dim` floats. `detailed` is whether they have weights or winners.
+  Grouping(std::size_t size, std::size_t dim, bool detailed);
+  Grouping(const Terms& terms, std::size_t dim);
 
-  void group(std::span<const Row> batch) noexcept;
+  void deal(const Terms& terms) noexcept;
 
-  [[nodiscard]] std::span<const Row> rows() const { return {rows_.data(), count_}; }
-  [[nodiscard]] std::span<const std::uint32_t> starts() const {
-    return {starts_.data(), count_ + 1};
-  }
-  [[nodiscard]] std::span<const std::uint32_t> positions() const {
-    return {positions_.data(), starts_[count_]};
+  [[nodiscard]] std::size_t piles() const { return std::size_t{1} << pile_bits_; }
+
+  // Calls use(pile, groups) for each pile, in parallel. Unless `keep`, the groups end with the
+  // call.
+  template <class F>
+  void each(bool keep, const F& use) {
+    parallel_workers(piles(), workers_, [&](std::size_t pile, std::size_t worker) {
+      use(pile, sort(pile, worker, keep));
+    });
   }
 
  private:
-  using Item = std::uint64_t;  // The row, above its position.
+  using Item = std::uint64_t;  // The row less its pile's bits, above the term's position or source.
 
-  void split(std::span<const Item> sorted) noexcept;
+  Groups sort(std::size_t pile, std::size_t worker, bool keep) noexcept;
 
-  std::size_t threads_;
-  Buffer<Item> items_;
-  Buffer<Item> spare_;
+  Terms terms_;
+  unsigned run_bits_;
+  unsigned pile_bits_;
+  std::size_t workers_;
+  std::size_t dealers_;
+  std::size_t private_size_;
+  Buffer<Item> dealt_;
   Buffer<std::uint32_t> counts_;
+  std::span<const std::uint32_t> ends_;
+
+  // Each has a private part for each worker, then a place for each pile that is kept or too large.
+  Buffer<Item> sorted_;
+  Buffer<Item> spare_;
   Buffer<Row> rows_;
   Buffer<std::uint32_t> starts_;
-  Buffer<std::uint32_t> positions_;
-  std::size_t count_ = 0;
+  Buffer<std::uint32_t> payloads_;
+  Buffer<std::uint32_t> sources_;
+  Buffer<float> weights_;
 };
 
 }  // namespace keyrow::cpu

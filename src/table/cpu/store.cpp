@@ -60,15 +60,18 @@ Buffer<Row> Store::admit(std::span<const Key> keys, bool initialize) {
 
 void Store::write(std::span<const Key> keys, const float* from, const RowArray& to,
                   bool initialize) {
-  Grouping grouping(keys.size());
-  Buffer<std::uint32_t> last(keys.size());
-  grouping.group(admit(keys, initialize));
-  const auto rows = grouping.rows();
+  Grouping grouping(keys.size(), to.width(), false);
+  const auto rows = admit(keys, initialize);
+  grouping.deal({.rows = rows});
   const Plan plan = plan_for(Operation::copy, to.width());
-  parallel_for(rows.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t g = begin; g < end; ++g)
-      last[g] = grouping.positions()[grouping.starts()[g + 1] - 1];
-    kernels().copy(plan, from, &last[begin], to.row(0), &rows[begin], end - begin);
+  grouping.each(false, [&](std::size_t, const Groups& groups) {
+    std::uint32_t last[512];
+    for (std::size_t at = 0; at < groups.rows.size(); at += std::size(last)) {
+      const std::size_t count = std::min(std::size(last), groups.rows.size() - at);
+      for (std::size_t i = 0; i < count; ++i)
+        last[i] = groups.terms.rows[groups.terms.starts[at + i + 1] - 1];
+      kernels().copy(plan, from, last, to.row(0), &groups.rows[at], count);
+    }
   });
 }
 

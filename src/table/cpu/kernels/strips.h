@@ -61,13 +61,16 @@ KEYROW_INLINE void with_strips(const Plan& plan, const F& kernel) {
   }
 }
 
+// Fetching to write also takes the line from the other cores, which read it in the forward pass.
+enum Intent : std::uint8_t { to_read, to_write };
+
 // The last element covers a strip that straddles one line more than its size needs.
-template <std::size_t N>
+template <std::size_t N, Intent For = to_read>
 KEYROW_INLINE void prefetch(const void* strip) {
   const auto* const floats = static_cast<const float*>(strip);
 #pragma GCC unroll 8
-  for (std::size_t i = 0; i < N; i += line_floats) __builtin_prefetch(floats + i);
-  if constexpr (N > 1) __builtin_prefetch(floats + N - 1);
+  for (std::size_t i = 0; i < N; i += line_floats) __builtin_prefetch(floats + i, For);
+  if constexpr (N > 1) __builtin_prefetch(floats + N - 1, For);
 }
 
 }  // namespace keyrow::cpu::KEYROW_TARGET

@@ -16,10 +16,10 @@ void update(const Plan& plan, const Step& any_step, const Row* rows, std::size_t
           const auto slot = [&](std::size_t row, std::size_t s) KEYROW_LAMBDA {
             return state + (row * slots) + (s * dim) + column;
           };
-          prefetch<lanes>(values + later + column);
+          prefetch<lanes, to_write>(values + later + column);
           auto w = reg::load<lanes>(values + now + column);
           [&]<std::size_t... S>(std::index_sequence<S...>) KEYROW_LAMBDA {
-            (prefetch<lanes>(slot(later, S)), ...);
+            (prefetch<lanes, to_write>(slot(later, S)), ...);
             decltype(w) moments[] = {reg::load<lanes>(slot(now, S))...};
             step(w, moments, reg::load<lanes>(grads + (i * dim) + column));
             (store(slot(now, S), moments[S]), ...);

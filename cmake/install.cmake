@@ -1,0 +1,23 @@
+# The headers, for the wheel, and the CMake package. Highway's headers go beside keyrow's, so that
+# one include path serves <keyrow/reg.h>.
+get_target_property(hwy_paths keyrow_hwy INTERFACE_INCLUDE_DIRECTORIES)
+list(GET hwy_paths 0 hwy_path)
+
+function(install_headers destination)
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/keyrow" "${hwy_path}/hwy" DESTINATION ${destination}
+    ${ARGN} FILES_MATCHING PATTERN "*.h" PATTERN tests EXCLUDE)
+endfunction()
+
+install_headers(keyrow/include COMPONENT python EXCLUDE_FROM_ALL)
+
+# A folder of its own keeps this Highway from replacing one that the system has.
+set(headers include/keyrow-${PROJECT_VERSION})
+install_headers(${headers})
+set_target_properties(keyrow_reg PROPERTIES EXPORT_NAME reg)
+install(TARGETS keyrow keyrow_reg EXPORT keyrow ARCHIVE DESTINATION lib INCLUDES DESTINATION ${headers})
+install(EXPORT keyrow NAMESPACE keyrow:: FILE keyrow-targets.cmake DESTINATION lib/cmake/keyrow)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(keyrow-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/keyrow-config.cmake "${PROJECT_BINARY_DIR}/keyrow-config-version.cmake"
+  DESTINATION lib/cmake/keyrow)

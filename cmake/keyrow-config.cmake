@@ -1,0 +1,4 @@
+# Gives keyrow::reg, which is headers only, and keyrow::keyrow, the table.
+include(CMakeFindDependencyMacro)
+find_dependency(OpenMP COMPONENTS CXX)
+include("${CMAKE_CURRENT_LIST_DIR}/keyrow-targets.cmake")

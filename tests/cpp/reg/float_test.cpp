@@ -1,0 +1,68 @@
+#include "lanewise.h"
+
+namespace test {
+namespace {
+
+template <class R>
+class Floats : public testing::Test {};
+TYPED_TEST_SUITE(Floats, AtBothWidths<KEYROW_FLOATS>);
+
+template <class T>
+float rounded(float x) {
+  return std::same_as<T, float> ? x : format<T>().round(x);
+}
+
+// The result must be that of the model in float, moved by at most `ulps`, then rounded to the type.
+template <class R>
+void check(const char* name, Operation<R> operation, float (*model)(float, float, float),
+           int ulps) {
+  using T = typename R::data_type;
+  check_lanes<R>(name, operation, [=](Exact result, T x, T y, T z) {
+    const float exact = model(static_cast<float>(value_of(x)), static_cast<float>(value_of(y)),
+                              static_cast<float>(value_of(z)));
+    float low = exact;
+    float high = exact;
+    for (int i = 0; i < ulps && std::isfinite(exact); ++i) {
+      low = std::nextafter(low, -INFINITY);
+      high = std::nextafter(high, INFINITY);
+    }
+    return same(result, rounded<T>(exact)) ||
+           (low < high && rounded<T>(low) <= result && result <= rounded<T>(high));
+  });
+}
+
+// NaN wins, and -0 is below 0.
+float lesser(float x, float y) {
+  if (std::isnan(x) || std::isnan(y)) return NAN;
+  return x < y || (x == y && std::signbit(x)) ? x : y;
+}
+
+#define CHECK(expression, model, ulps)                                                            \
+  check<TypeParam>(                                                                               \
+      #expression, KEYROW_OPERATION(expression),                                                  \
+      [](float x, [[maybe_unused]] float y, [[maybe_unused]] float z) -> float { return model; }, \
+      ulps)
+
+TYPED_TEST(Floats, Arithmetic) {
+  CHECK(a + b, x + y, 0);
+  CHECK(a - b, x - y, 0);
+  CHECK(a * b, x * y, 0);
+  CHECK(a / b, x / y, 0);
+  CHECK(1.5F / a, 1.5F / x, 0);
+  CHECK(-a, -x, 0);
+  CHECK(abs(a), std::abs(x), 0);
+  CHECK(sqrt(a), std::sqrt(x), 0);
+  CHECK(min(a, b), lesser(x, y), 0);
+  CHECK(max(a, b), -lesser(-x, -y), 0);
+  CHECK(exp(a), static_cast<float>(std::exp(double{x})), 2);
+  CHECK(log(a), static_cast<float>(std::log(double{x})), 4);
+}
+
+TYPED_TEST(Floats, FmaIsFusedExceptAtSse4sOwnWidth) {
+  constexpr bool fused =
+      HWY_TARGET != HWY_SSE4 || sizeof(typename TypeParam::data_type) * TypeParam::lanes == 256;
+  CHECK(fma(a, b, c), fused ? std::fma(x, y, z) : (x * y) + z, 0);
+}
+
+}  // namespace
+}  // namespace test

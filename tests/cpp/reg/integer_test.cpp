@@ -1,0 +1,63 @@
+#include "lanewise.h"
+
+namespace test {
+namespace {
+
+template <class R>
+class Integers : public testing::Test {};
+template <class... Ts>
+using Registers = testing::Types<reg_tensor<Ts>..., ascend::reg_tensor<Ts>...>;
+TYPED_TEST_SUITE(Integers, Registers<KEYROW_INTEGERS>);
+
+// The model computes in 128 bits, and then keeps the low ones.
+using Wide = __int128;
+
+template <class R>
+void check(const char* name, Operation<R> operation, Wide (*model)(Wide, Wide, Wide, Wide)) {
+  using T = typename R::data_type;
+  check_lanes<R>(name, operation, [=](Exact result, T x, T y, T z) {
+    return result == static_cast<T>(model(x, y, z, 8 * sizeof(T)));
+  });
+}
+
+Wide times(Wide x, Wide y) {
+  return static_cast<std::uint64_t>(x) * static_cast<Wide>(static_cast<std::int64_t>(y));
+}
+Wide power(Wide count, Wide bits) {
+  return static_cast<Wide>(std::uint64_t{1}
+                           << (static_cast<std::uint64_t>(count) % static_cast<unsigned>(bits)));
+}
+Wide floor_divide(Wide x, Wide y) { return (x / y) - (x % y < 0 ? 1 : 0); }
+std::uint64_t raw(Wide x) { return static_cast<std::uint64_t>(x); }
+
+#define CHECK(expression, model)                                                \
+  check<TypeParam>(#expression, KEYROW_OPERATION(expression),                   \
+                   [](Wide x, [[maybe_unused]] Wide y, [[maybe_unused]] Wide z, \
+                      [[maybe_unused]] Wide bits) -> Wide { return model; })
+
+TYPED_TEST(Integers, ArithmeticWraps) {
+  CHECK(a + b, x + y);
+  CHECK(a - b, x - y);
+  CHECK(5 - a, 5 - x);
+  CHECK(a * b, times(x, y));
+  CHECK(a / b, y == 0 ? 0 : x / y);
+  CHECK(fma(a, b, c), raw(times(x, y)) + raw(z));
+  CHECK(-a, -x);
+  CHECK(abs(a), x < 0 ? -x : x);
+  CHECK(min(a, b), x < y ? x : y);
+  CHECK(max(a, b), x > y ? x : y);
+}
+
+TYPED_TEST(Integers, BitsAndShifts) {
+  CHECK(a & b, raw(x) & raw(y));
+  CHECK(a | b, raw(x) | raw(y));
+  CHECK(a ^ b, raw(x) ^ raw(y));
+  CHECK(~a, ~raw(x));
+  CHECK(a << b, times(x, power(y, bits)));
+  CHECK(a >> b, floor_divide(x, power(y, bits)));
+  CHECK(a << 67, x * 8);
+  CHECK(a >> 3, floor_divide(x, 8));
+}
+
+}  // namespace
+}  // namespace test
