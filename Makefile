@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv and build/.
 PYTHON ?= python3
+JOBS ?= $(shell nproc)
 BUILD := build/release
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -12,14 +13,14 @@ demo: install
 
 test: install .venv/test.group
 	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON
-	cmake --build $(BUILD) --target keyrow_tests
-	ctest --test-dir $(BUILD) --output-on-failure
+	cmake --build $(BUILD) --target keyrow_tests --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --output-on-failure --parallel
 	pytest
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: .venv/build.group
 	cmake -S . -B build/neon -G Ninja --toolchain cmake/aarch64.cmake -DKEYROW_TESTS=ON
-	cmake --build build/neon --target keyrow_tests
+	cmake --build build/neon --target keyrow_tests --parallel $(JOBS)
 	ctest --test-dir build/neon --output-on-failure --parallel
 
 bench-registers: install

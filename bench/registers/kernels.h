@@ -23,6 +23,6 @@ struct Kernels {
 };
 
 // "Split" runs whole registers and then a tail. "Masked" has one loop that masks each register.
-extern const Kernels reg_split, reg_masked, highway_split, highway_masked;
+extern const Kernels pointer_split, tensor_split, tensor_masked, highway_split, highway_masked;
 
 }  // namespace bench

@@ -78,10 +78,10 @@ bool race_all(const char* style, const Kernels& ours, const Kernels& theirs) {
 int main() {
   using namespace bench;
   std::puts(
-      "| kernel | loop | floats | reg, ns a float | Highway | ratio |\n| --- | --- | --- | --- | "
+      "| kernel | form | floats | reg, ns a float | Highway | ratio |\n| --- | --- | --- | --- | "
       "--- | --- |");
-  return race_all("split", reg_split, highway_split) &&
-                 race_all("masked", reg_masked, highway_masked)
-             ? 0
-             : 1;
+  const bool correct = race_all("pointers, each_register", pointer_split, highway_split) &&
+                       race_all("tensors, each_register", tensor_split, highway_split) &&
+                       race_all("tensors, update_mask", tensor_masked, highway_masked);
+  return correct ? 0 : 1;
 }

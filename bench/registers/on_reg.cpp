@@ -18,56 +18,84 @@ KEYROW_INLINE void loop(std::size_t count, F body) {
   }
 }
 
-KEYROW_INLINE auto flat(float* data, std::size_t count) {
-  return make_tensor(data, make_layout(make_shape(count)));
-}
+// Like Highway's, these accesses trust the mask.
+struct Pointer {
+  Pointer(float* start, std::size_t) : data(start) {}
+  KEYROW_INLINE auto get(std::size_t at, const mask_for<float>& mask) const {
+    return load(data + at, mask);
+  }
+  KEYROW_INLINE void put(std::size_t at, const reg_tensor<float>& value) const {
+    store(data + at, value);
+  }
 
-template <bool Split>
+  float* data;
+};
+
+// These also check each access against the array's end.
+struct Tensor {
+  Tensor(float* start, std::size_t count)
+      : view(make_tensor(start, make_layout(make_shape(count)))) {}
+  KEYROW_INLINE auto get(std::size_t at, const mask_for<float>& mask) const {
+    return view.load(make_coord(at)).with_mask(mask);
+  }
+  KEYROW_INLINE void put(std::size_t at, const reg_tensor<float>& value) const {
+    view.store(make_coord(at), value);
+  }
+
+  basic_tensor<float, 1, vector_bytes> view;
+};
+
+template <class Array, bool Split>
 void select_larger(Arrays arrays, std::size_t count) {
-  const auto x = flat(arrays.a, count);
-  const auto y = flat(arrays.b, count);
-  const auto z = flat(arrays.c, count);
+  const Array x(arrays.a, count);
+  const Array y(arrays.b, count);
+  const Array z(arrays.c, count);
   loop<Split>(count, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
-    const auto a = x.load(make_coord(at)).with_mask(mask);
-    const auto b = y.load(make_coord(at)).with_mask(mask);
-    z.store(make_coord(at), select(a > b, a, b));
+    const auto a = x.get(at, mask);
+    const auto b = y.get(at, mask);
+    z.put(at, select(a > b, a, b));
   });
 }
 
-template <bool Split>
+template <class Array, bool Split>
 void split_pairs(Arrays arrays, std::size_t count) {
-  const auto in = flat(arrays.a, 2 * count);
-  const auto even = flat(arrays.b, count);
-  const auto odd = flat(arrays.c, count);
+  const Array in(arrays.a, 2 * count);
+  const Array even(arrays.b, count);
+  const Array odd(arrays.c, count);
   loop<Split>(count, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
-    const auto pair =
-        deinterleave(in.load(make_coord(2 * at)), in.load(make_coord((2 * at) + lanes)));
-    even.store(make_coord(at), pair.first.with_mask(mask));
-    odd.store(make_coord(at), pair.second.with_mask(mask));
+    std::size_t left = 2 * count_true(mask);
+    const auto low = in.get(2 * at, update_mask<float>(left));
+    const auto pair = deinterleave(low, in.get((2 * at) + lanes, update_mask<float>(left)));
+    even.put(at, pair.first.with_mask(mask));
+    odd.put(at, pair.second.with_mask(mask));
   });
 }
 
-template <bool Split>
+template <class Array, bool Split>
 void adamw(Arrays arrays, std::size_t count) {
-  const auto ws = flat(arrays.a, count);
-  const auto ms = flat(arrays.b, count);
-  const auto vs = flat(arrays.c, count);
-  const auto gs = flat(arrays.d, count);
-  loop<Split>(count, [&](std::size_t i, auto mask) KEYROW_LAMBDA {
-    const auto at = make_coord(i);
-    const auto g = gs.load(at).with_mask(mask);
-    const auto m = fma(g, 0.1F, ms.load(at) * 0.9F);
-    const auto v = fma(g * 0.001F, g, vs.load(at) * 0.999F);
-    const auto w = fma(m / fma(sqrt(v), 1.5F, 1e-8F), -1e-3F, ws.load(at) * 0.99999F);
-    ws.store(at, w);
-    ms.store(at, m);
-    vs.store(at, v);
+  const Array ws(arrays.a, count);
+  const Array ms(arrays.b, count);
+  const Array vs(arrays.c, count);
+  const Array gs(arrays.d, count);
+  loop<Split>(count, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
+    const auto g = gs.get(at, mask);
+    const auto m = fma(g, 0.1F, ms.get(at, mask) * 0.9F);
+    const auto v = fma(g * 0.001F, g, vs.get(at, mask) * 0.999F);
+    const auto move = m / fma(sqrt(v), 1.5F, 1e-8F);
+    ws.put(at, fma(move, -1e-3F, ws.get(at, mask) * 0.99999F));
+    ms.put(at, m);
+    vs.put(at, v);
   });
 }
+
+template <class Array, bool Split>
+constexpr Kernels kernels{select_larger<Array, Split>, split_pairs<Array, Split>,
+                          adamw<Array, Split>};
 
 }  // namespace
 
-const Kernels reg_split{select_larger<true>, split_pairs<true>, adamw<true>};
-const Kernels reg_masked{select_larger<false>, split_pairs<false>, adamw<false>};
+const Kernels pointer_split = kernels<Pointer, true>;
+const Kernels tensor_split = kernels<Tensor, true>;
+const Kernels tensor_masked = kernels<Tensor, false>;
 
 }  // namespace bench

@@ -34,7 +34,13 @@ struct lane_mask {
   }
 
   static KEYROW_INLINE lane_mask lowest(std::size_t count) {
-    count = std::min(count, N);
+    // With this branch the compiler can give full masks a path of their own.
+    if (count >= N) [[likely]]
+      return of_prefix(N);
+    return of_prefix(count);
+  }
+
+  static KEYROW_INLINE lane_mask of_prefix(std::size_t count) {
     auto out =
         from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::FirstN(tag{}, share(count, i)); });
     out.prefix = count;
@@ -122,6 +128,7 @@ KEYROW_INLINE bool any(const predicate<Size, N>& p) {
 template <std::size_t Size, std::size_t N>
 KEYROW_INLINE std::size_t count_true(const predicate<Size, N>& p) {
   using M = lane_mask<Size, N>;
+  if (p.reg.prefix != M::irregular) return p.reg.prefix;
   std::size_t count = 0;
   detail::each_part<M::parts>([&](std::size_t i) KEYROW_LAMBDA {
     count += hn::CountTrue(typename M::tag{}, p.reg.part[i]);

@@ -46,6 +46,16 @@ KEYROW_INLINE basic_reg<T, N> load(const T* from, std::size_t count) {
   });
 }
 
+// Reads only the lanes of `mask`, and gives the result that mask. The other lanes are zero.
+template <class T, std::size_t N>
+KEYROW_INLINE basic_reg<T, N> load(const T* from, const predicate<sizeof(T), N>& mask) {
+  if (mask.reg.prefix != mask.reg.irregular) [[likely]]
+    return load<N>(from, mask.reg.prefix).with_mask(mask);
+  T lanes[N] = {};
+  detail::each_active(mask.reg, [&](std::size_t lane) KEYROW_LAMBDA { lanes[lane] = from[lane]; });
+  return load<N>(lanes).with_mask(mask);
+}
+
 // Memory under masked-off lanes is neither read nor written.
 template <class T, std::size_t N>
 KEYROW_INLINE void store(T* to, const basic_reg<T, N>& value) {

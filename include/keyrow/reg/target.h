@@ -51,7 +51,9 @@ using part_tag = hn::FixedTag<Lane, std::min(N, native_bytes / sizeof(Lane))>;
 
 // A whole register fits in `count` elements at each offset below this.
 constexpr std::size_t whole_starts(std::size_t count, std::size_t lanes) {
-  return count - std::min(count, lanes - 1);
+  // No conditional, which GCC would turn into a branch inside the caller's loop.
+  const std::size_t starts = count - (lanes - 1);
+  return starts & ((starts >> 63) - 1);
 }
 
 template <std::size_t Parts, class F>

@@ -29,12 +29,18 @@ using AtBothWidths =
 #define KEYROW_FLOAT8S fp8_e4m3fn_t, fp8_e5m2_t, fp8_e8m0_t, hifloat8_t
 
 template <class T>
+const char* format_name() {
+  if (std::same_as<T, half>) return "half";
+  if (std::same_as<T, bfloat16>) return "bfloat16";
+  if (std::same_as<T, fp8_e4m3fn_t>) return "e4m3fn";
+  if (std::same_as<T, fp8_e5m2_t>) return "e5m2";
+  return std::same_as<T, fp8_e8m0_t> ? "e8m0" : "hifloat8";
+}
+
+template <class T>
 const model::Format& format() {
-  if (std::same_as<T, half>) return model::Format::named("half");
-  if (std::same_as<T, bfloat16>) return model::Format::named("bfloat16");
-  if (std::same_as<T, fp8_e4m3fn_t>) return model::Format::named("e4m3fn");
-  if (std::same_as<T, fp8_e5m2_t>) return model::Format::named("e5m2");
-  return model::Format::named(std::same_as<T, fp8_e8m0_t> ? "e8m0" : "hifloat8");
+  static const model::Format& found = model::Format::named(format_name<T>());
+  return found;
 }
 
 template <class T>

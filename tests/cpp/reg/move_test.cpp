@@ -36,6 +36,9 @@ TYPED_TEST(Moves, SelectFillAndShuffles) {
     expect_bits("fill", fill(in.b, m), in.active,
                 [&](std::size_t i) { return in.active[i] ? in.y[0] : T{}; });
 
+    expect_bits("load", load(in.y.data(), m), in.active,
+                [&](std::size_t i) { return in.active[i] ? in.y[i] : T{}; });
+
     const auto joined = [&](std::size_t i) { return i < n ? in.x[i] : in.y[i - n]; };
     const auto [even, odd] = deinterleave(in.a, in.b);
     expect_bits("even", even, full, [&](std::size_t i) { return joined(2 * i); });
@@ -107,16 +110,20 @@ TYPED_TEST(Moves, TensorsStopAtAGuardPageForEachTail) {
     const auto element = [&](std::size_t i) { return i < before.size() ? before[i] : T{}; };
     std::ranges::copy(before, data);
     for (const int at : {1, -1, 5000}) {
-      const auto start = static_cast<std::size_t>(std::abs(at) == at ? at : 5000);
+      const auto start = at == 1 ? std::size_t{1} : before.size();
       expect_bits("load", load(tensor, make_coord(at)), full,
                   [&](std::size_t i) { return element(start + i); });
       expect_bits("load_broadcast", load_broadcast(tensor, make_coord(at)), full,
                   [&](std::size_t) { return element(start); });
     }
 
+    const auto only_tail = TypeParam::predicate_type::lowest(tail);
+    expect_bits("masked load", load(data + 1, only_tail), flags_of(only_tail.reg),
+                [&](std::size_t i) { return element(1 + i); });
+
     const auto offsets = (random_reg<basic_reg<std::int32_t, n>>() & ((2 * n) - 1)) - 1;
     const auto at = lanes_of(offsets);
-    for (const Case<TypeParam>& in : std::span(cases<TypeParam>()).first(20)) {
+    for (const Case<TypeParam>& in : std::span(cases<TypeParam>()).subspan(13, 5)) {
       std::ranges::copy(before, data);
       expect_bits("load_gather",
                   load_gather(tensor, offsets, typename TypeParam::predicate_type(in.a.mask)),

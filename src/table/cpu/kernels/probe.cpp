@@ -87,8 +87,7 @@ std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t cou
       row[waiting[w]] = follow(buckets, after_home(w), key[waiting[w]]);
     }
     reg::each_register<Row>(size, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
-      absent += count_true(reg::load<decltype(mask)::lanes>(row + at, size - at).with_mask(mask) ==
-                           absent_row);
+      absent += count_true(reg::load(row + at, mask) == absent_row);
     });
   }
   return absent;
