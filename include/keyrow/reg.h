@@ -2,6 +2,10 @@
 // select. There is no library to link. docs/registers.md is the reference.
 #pragma once
 
+// For an array of constant size, GCC warns about whole-register paths that its tail never takes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
+
 #include "keyrow/reg/arithmetic.h"
 #include "keyrow/reg/cast.h"
 #include "keyrow/reg/compare.h"
@@ -23,3 +27,5 @@ namespace keyrow::reg::inline KEYROW_TARGET::ascend {
 inline constexpr std::size_t vector_bytes = core::ascend_bytes;
 #include "keyrow/reg/width.h"
 }  // namespace keyrow::reg::inline KEYROW_TARGET::ascend
+
+#pragma GCC diagnostic pop

@@ -63,8 +63,9 @@ KEYROW_INLINE words<N> from_code(ieee_format<Bits, Mantissa, Bias, Overflow, Nan
 // A code is a float's exponent field. Ties round up, and what is not positive is NaN.
 template <std::size_t N>
 KEYROW_INLINE words<N> to_code(e8m0_format, const words<N>& x) {
-  constexpr std::int32_t lowest_value = 1 << 22;
-  const auto code = select(x <= lowest_value, 0, (x + lowest_value) >> 23);
+  // The lowest value, 2^-127, is a subnormal float, so its upper midpoint is not where the others
+  // are.
+  const auto code = select(x < (3 << 21), 0, (x + (1 << 22)) >> 23);
   return select((x <= 0) | (x >= float_infinity), 0xFF, code);
 }
 

@@ -8,8 +8,7 @@ namespace {
 
 template <class R>
 class Casts : public testing::Test {};
-using Registers = AtBothWidths<KEYROW_INTEGERS, KEYROW_FLOATS, KEYROW_FLOAT8S>;
-TYPED_TEST_SUITE(Casts, Registers);
+TYPED_TEST_SUITE(Casts, AllRegisters);
 
 template <class U>
 Exact model_cast(Exact x, bool from_integer, bool saturate) {

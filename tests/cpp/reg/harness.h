@@ -28,6 +28,8 @@ using AtBothWidths =
 #define KEYROW_FLOATS half, bfloat16, float
 #define KEYROW_FLOAT8S fp8_e4m3fn_t, fp8_e5m2_t, fp8_e8m0_t, hifloat8_t
 
+using AllRegisters = AtBothWidths<KEYROW_INTEGERS, KEYROW_FLOATS, KEYROW_FLOAT8S>;
+
 template <class T>
 const char* format_name() {
   if (std::same_as<T, half>) return "half";

@@ -66,8 +66,7 @@ const Format& Format::named(std::string_view name) {
 
 float Format::round(float x) const {
   if (std::isnan(x) || (name_ == "e8m0" && x <= 0)) return NAN;
-  // ml_dtypes sends each float above e8m0's lowest value to the second lowest or higher.
-  if (name_ == "e8m0" && x < FLT_MIN) return x <= value(0) ? value(0) : value(1);
+  if (name_ == "e8m0" && x < value(0)) return value(0);
   const double size = std::abs(x);
   const auto above =
       std::ranges::upper_bound(ladder_, size, {}, [&](unsigned code) { return value(code); });

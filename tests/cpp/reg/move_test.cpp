@@ -11,8 +11,7 @@ namespace {
 
 template <class R>
 class Moves : public testing::Test {};
-using Registers = AtBothWidths<KEYROW_INTEGERS, KEYROW_FLOATS, KEYROW_FLOAT8S>;
-TYPED_TEST_SUITE(Moves, Registers);
+TYPED_TEST_SUITE(Moves, AllRegisters);
 
 template <class R>
 void expect_bits(const char* name, const R& result, const Flags& mask,
