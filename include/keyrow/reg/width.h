@@ -59,7 +59,7 @@ KEYROW_INLINE reg_tensor<T> fill(T value, const mask_for<T>& mask = all_mask<T>(
 using core::fill;
 
 template <class T>
-KEYROW_INLINE reg_tensor<T> iota(T start = T(0)) {
+KEYROW_INLINE reg_tensor<T> iota(T start = static_cast<T>(0)) {
   return sequence<reg_tensor<T>::lanes>(start);
 }
 

@@ -60,8 +60,8 @@ TYPED_TEST(Numbers, Reductions) {
         tame, [](T x) { return !integer_element<T> && !(std::abs(value_of(x)) < 200); }, T{});
     for (const auto& lanes : {in.x, tame}) {
       std::vector<Exact> terms(lanes.size());
-      Exact most = -INFINITY;
-      Exact least = INFINITY;
+      Exact most = -HUGE_VALL;
+      Exact least = HUGE_VALL;
       for (std::size_t i = 0; i < lanes.size(); ++i) {
         if (!in.active[i]) continue;
         terms[i] = value_of(lanes[i]);

@@ -20,15 +20,10 @@ void check(const char* name, Operation<R> operation, Wide (*model)(Wide, Wide, W
   });
 }
 
-Wide times(Wide x, Wide y) {
-  return static_cast<std::uint64_t>(x) * static_cast<Wide>(static_cast<std::int64_t>(y));
-}
-Wide power(Wide count, Wide bits) {
-  return static_cast<Wide>(std::uint64_t{1}
-                           << (static_cast<std::uint64_t>(count) % static_cast<unsigned>(bits)));
-}
-Wide floor_divide(Wide x, Wide y) { return (x / y) - (x % y < 0 ? 1 : 0); }
 std::uint64_t raw(Wide x) { return static_cast<std::uint64_t>(x); }
+std::uint64_t times(Wide x, Wide y) { return raw(x) * raw(y); }
+std::uint64_t power(Wide count, Wide bits) { return std::uint64_t{1} << (raw(count) % raw(bits)); }
+Wide floor_divide(Wide x, Wide y) { return (x / y) - (x % y < 0 ? 1 : 0); }
 
 #define CHECK(expression, model)                                                \
   check<TypeParam>(#expression, KEYROW_OPERATION(expression),                   \
@@ -41,7 +36,7 @@ TYPED_TEST(Integers, ArithmeticWraps) {
   CHECK(5 - a, 5 - x);
   CHECK(a * b, times(x, y));
   CHECK(a / b, y == 0 ? 0 : x / y);
-  CHECK(fma(a, b, c), raw(times(x, y)) + raw(z));
+  CHECK(fma(a, b, c), times(x, y) + raw(z));
   CHECK(-a, -x);
   CHECK(abs(a), x < 0 ? -x : x);
   CHECK(min(a, b), x < y ? x : y);
