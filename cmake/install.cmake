@@ -6,6 +6,7 @@ list(GET hwy_paths 0 hwy_path)
 function(install_headers destination)
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/keyrow" "${hwy_path}/hwy" DESTINATION ${destination}
     ${ARGN} FILES_MATCHING PATTERN "*.h" PATTERN tests EXCLUDE)
+  install(FILES "${PROJECT_SOURCE_DIR}/licenses/highway.txt" DESTINATION ${destination}/hwy RENAME LICENSE ${ARGN})
 endfunction()
 
 install_headers(keyrow/include COMPONENT python EXCLUDE_FROM_ALL)
