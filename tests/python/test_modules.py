@@ -155,6 +155,7 @@ def test_a_bad_group_is_refused_before_any_change():
         ("mode", lambda m: keyrow.nn.EmbeddingBag(4, mode="min")),
         ("input", lambda m: m(IDS.float(), IDS[:0])),
         ("input", lambda m: m([[1, 2]])),
+        ("mode='sum'", lambda m: keyrow.nn.EmbeddingBag(4, "sum")),
         ("offsets", lambda m: m(IDS)),
         ("offsets", lambda m: m(IDS[None], torch.tensor([0]))),
         ("offsets", lambda m: m(IDS, IDS[:0])),

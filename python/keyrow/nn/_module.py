@@ -18,6 +18,8 @@ class TableModule(torch.nn.Module):
 
     def __init__(self, dim: Any, extra: tuple[object, ...], options: dict[str, Any]) -> None:
         super().__init__()
+        if extra and isinstance(extra[0], str):
+            raise TypeError(f"Only dim goes by position: write mode={extra[0]!r}")
         if extra or "num_embeddings" in options:
             name = type(self).__name__
             row_length = extra[0] if extra else options.get("embedding_dim", dim)

@@ -61,7 +61,7 @@ class TableOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
 
-        # All that can be refused is, before anything changes.
+        # All groups and gradients are checked before the first one is applied.
         tables, dense = [], []
         for group in self.param_groups:
             settings = self._settings(group)
