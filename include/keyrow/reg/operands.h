@@ -11,9 +11,10 @@ inline constexpr bool is_reg = false;
 template <class T, std::size_t N>
 inline constexpr bool is_reg<basic_reg<T, N>> = !std::same_as<T, bool>;
 
+// With no register it gives the last operand, for the concepts below to refuse.
 template <class X, class... Rest>
 KEYROW_INLINE const auto& first_reg(const X& x, const Rest&... rest) {
-  if constexpr (is_reg<X>) {
+  if constexpr (is_reg<X> || sizeof...(Rest) == 0) {
     return x;
   } else {
     return first_reg(rest...);

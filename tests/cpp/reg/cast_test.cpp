@@ -60,14 +60,7 @@ void check_casts_to() {
 }
 
 TYPED_TEST(Casts, ToEachType) {
-  // Other pairs go through float, so one integer and one float of 8 bits stand for the rest.
-  if constexpr (std::same_as<typename TypeParam::data_type, float>) {
-    check_casts_to<TypeParam, KEYROW_INTEGERS, KEYROW_FLOATS, KEYROW_FLOAT8S>();
-  } else if constexpr (integer_element<typename TypeParam::data_type>) {
-    check_casts_to<TypeParam, KEYROW_INTEGERS, float, half>();
-  } else {
-    check_casts_to<TypeParam, int16_t, float, fp8_e5m2_t>();
-  }
+  check_casts_to<TypeParam, KEYROW_INTEGERS, KEYROW_FLOATS, KEYROW_FLOAT8S>();
 }
 
 TEST(Rounding, EachMode) {
