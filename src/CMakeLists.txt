@@ -1,6 +1,12 @@
 keyrow_dependency(hwy 1.3 hwy::hwy HEADERS . CONDA libhwy=1.4.0
   URL https://github.com/google/highway/archive/refs/tags/1.4.0.tar.gz
   SHA256 e72241ac9524bb653ae52ced768b508045d4438726a303f10181a38f764a453c)
+keyrow_dependency(xxhash 0.8 xxhash.h HEADERS . CONDA xxhash=0.8.3
+  URL https://github.com/Cyan4973/xxHash/archive/v0.8.3.tar.gz
+  SHA256 aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
+keyrow_dependency(nlohmann_json 3.11 nlohmann_json::nlohmann_json HEADERS include CONDA nlohmann_json=3.12.0
+  URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
+  SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(keyrow_reg INTERFACE)
@@ -11,6 +17,7 @@ target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
   runtime/buffer.cpp
+  runtime/digest.cpp
   runtime/pages.cpp
   runtime/parallel.cpp
   runtime/rw_lock.cpp
@@ -27,7 +34,8 @@ add_library(keyrow STATIC
 add_library(keyrow::keyrow ALIAS keyrow)
 target_include_directories(keyrow PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_20)
-target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX
+  $<BUILD_INTERFACE:keyrow_xxhash> $<BUILD_INTERFACE:keyrow_nlohmann_json>)
 
 # Each entry is a name that dispatch.cpp knows, and its -march.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
