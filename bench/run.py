@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import keyrow
+import life_workloads
 import memory
 import report
 import table_workloads
@@ -26,6 +27,11 @@ WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
     "lookup-misses": partial(table_workloads.lookup, hits=False),
     "pool": table_workloads.pool,
     "insert": table_workloads.insert,
+    "update-16-bit": life_workloads.narrow_update,
+    "optimizers": life_workloads.optimizers,
+    "stream": life_workloads.stream,
+    "save": partial(life_workloads.checkpoint, saving=True),
+    "load": partial(life_workloads.checkpoint, saving=False),
 }
 MEMORY_DIM = 16
 

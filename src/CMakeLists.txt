@@ -16,6 +16,12 @@ target_compile_features(keyrow_reg INTERFACE cxx_std_20)
 target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
+  checkpoint/ascend.cpp
+  checkpoint/file.cpp
+  checkpoint/header.cpp
+  checkpoint/layout.cpp
+  checkpoint/load.cpp
+  checkpoint/save.cpp
   runtime/buffer.cpp
   runtime/digest.cpp
   runtime/pages.cpp
@@ -25,12 +31,18 @@ add_library(keyrow STATIC
   table/gradient.cpp
   table/settings.cpp
   table/table.cpp
+  table/training.cpp
   table/cpu/backward.cpp
   table/cpu/dispatch.cpp
   table/cpu/forward.cpp
   table/cpu/grouping.cpp
   table/cpu/index.cpp
-  table/cpu/store.cpp)
+  table/cpu/inserting.cpp
+  table/cpu/roster.cpp
+  table/cpu/scatter.cpp
+  table/cpu/store.cpp
+  table/cpu/transfer.cpp
+  table/cpu/victims.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
 target_include_directories(keyrow PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_20)

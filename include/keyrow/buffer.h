@@ -19,8 +19,9 @@ void release(void* block, std::size_t bytes) noexcept;
 // Uninitialized and cache-line aligned. Large buffers sit on huge pages, and are recycled, so that
 // a steady training step takes no page faults.
 template <class T>
-  requires std::is_trivial_v<T>
 class Buffer {
+  static_assert(std::is_trivial_v<T>);
+
  public:
   Buffer() = default;
   explicit Buffer(std::size_t size)

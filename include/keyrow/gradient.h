@@ -11,6 +11,8 @@
 
 namespace keyrow {
 
+struct TableCore;
+
 enum class Pooling : std::uint8_t { sum, mean, max };
 
 // The rows that a lookup or pool call read, so that training probes each key once. It owns copies
@@ -22,8 +24,16 @@ class Probe {
 
  private:
   friend class Table;
+  friend struct TableCore;
+
+  // A mean or max leaves its padding out.
+  [[nodiscard]] std::span<const std::uint32_t> rows() const {
+    return {rows_.data(), offsets_.empty() ? size() : offsets_[offsets_.size() - 1]};
+  }
+  [[nodiscard]] std::size_t outputs() const { return offsets_.empty() ? size() : offsets_.size() - 1; }
 
   std::uint64_t numbering_ = 0;  // Which table's row numbers these are.
+  std::uint64_t epoch_ = 0;      // Which keys those rows belonged to.
   std::uint64_t version_ = 0;    // Which values those rows held.
   Buffer<std::uint32_t> rows_;
   Buffer<std::uint32_t> offsets_;  // Empty after a lookup.
@@ -33,7 +43,7 @@ class Probe {
 };
 
 // The pending gradient of one table: a sum of the results of Table::backward. It is a value, and
-// copies are cheap.
+// copies are cheap. The share of a key that has since been erased or evicted is dropped.
 class Gradient {
  public:
   struct Part;
@@ -56,8 +66,8 @@ class Gradient {
  private:
   friend class Table;
 
+  std::shared_ptr<TableCore> table_;
   std::uint64_t numbering_ = 0;
-  std::size_t dim_ = 0;
   std::vector<std::shared_ptr<Part>> parts_;
 };
 

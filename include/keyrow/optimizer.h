@@ -1,6 +1,9 @@
-// Optimizer settings. A step changes only the rows in its batch.
+// Optimizer settings. A step changes only the rows in its batch. docs/optimizers.md has the maths.
 #pragma once
 
+#include <cstddef>
+#include <span>
+#include <string_view>
 #include <variant>
 
 namespace keyrow {
@@ -15,7 +18,64 @@ struct AdamW {
   bool maximize = false;
 };
 
-using Optimizer = std::variant<AdamW>;
+struct SGD {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+};
+
+struct Adagrad {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+  bool maximize = false;
+};
+
+// Adagrad with one sum for the whole row.
+struct RowwiseAdagrad {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+  bool maximize = false;
+};
+
+// FTRL-Proximal.
+struct Ftrl {
+  double lr = 1e-2;
+  double l1 = 0;
+  double l2 = 0;
+  double beta = 0;
+  double initial_accumulator_value = 0;
+  bool maximize = false;
+};
+
+using Optimizer = std::variant<AdamW, SGD, Adagrad, RowwiseAdagrad, Ftrl>;
+
+// One of the arrays that an optimizer keeps for each row. All start at zero.
+struct StateSlot {
+  std::string_view name;
+  bool squared = false;  // It grows with the gradient's square, so 16 bits hold its square root.
+
+  bool operator==(const StateSlot&) const = default;
+};
+
+struct StateLayout {
+  std::span<const StateSlot> slots;
+  bool rowwise = false;  // A slot is one float32 for the whole row.
+
+  [[nodiscard]] std::size_t columns(std::size_t dim) const { return rowwise ? 1 : dim; }
+  [[nodiscard]] std::size_t width(std::size_t dim) const { return slots.size() * columns(dim); }
+  bool operator==(const StateLayout& other) const;
+};
+
+StateLayout state_layout(const Optimizer& optimizer);
 
 // Throws std::invalid_argument, naming the setting that is out of range.
 void validate(const Optimizer& optimizer);

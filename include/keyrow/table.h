@@ -3,32 +3,24 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 
-#include "keyrow/buffer.h"
+#include "keyrow/checkpoint.h"
 #include "keyrow/gradient.h"
-#include "keyrow/initializer.h"
-#include "keyrow/optimizer.h"
+#include "keyrow/options.h"
+#include "keyrow/rows.h"
 
 namespace keyrow {
 
-using Key = std::int64_t;
-
-inline constexpr std::size_t max_dim = 16384;
-inline constexpr std::size_t max_table_rows = (std::size_t{1} << 32) - 2;
-inline constexpr std::size_t max_batch = (std::size_t{1} << 31) - 1;  // Keys, or bags, in a call.
-
-struct TableOptions {
-  std::optional<Optimizer> optimizer = std::nullopt;
-  Initializer init = Normal{};
-  std::uint64_t seed = 0;
-  std::size_t capacity = 0;  // Rows to reserve. The table grows past it.
-};
+// The key of a text ID: XXH3's 64-bit hash of its bytes, the same in each process and release.
+Key hash_string(std::string_view text);
 
 struct LookupOptions {
-  bool insert = true;      // If false, an absent key reads as zeros.
+  bool insert = true;      // If false, nothing is inserted or counted.
   Probe* probe = nullptr;  // Receives what Table::backward needs.
 };
 
@@ -44,33 +36,36 @@ struct ExportOptions {
   bool state = true;
 };
 
-// One moment's contents of a table, in no set order.
-struct Rows {
-  Buffer<Key> keys;
-  Buffer<float> values;  // [keys, dim]
-  Buffer<float> state;   // [keys, state_slots, dim]. AdamW's slots are m, v and with amsgrad max_v.
-  std::size_t state_slots = 0;
-  std::uint64_t step_count = 0;
-};
+// `fresh` is the rows that no marking export gave and no restore brought.
+enum class Which : std::uint8_t { all, fresh };
 
 // Arrays of rows are flat and row-major. Any mix of calls from several threads is safe, and calls
 // that change nothing run side by side. A call that throws leaves the table as it was.
+//
+// The inserting calls are lookup, pool and read with `insert`, assign and restore. Each ticks the
+// table's clock, uses its keys, and may evict others.
 class Table {
  public:
   explicit Table(std::size_t dim, const TableOptions& options = {});
   Table(const Table&) = delete;
   Table& operator=(const Table&) = delete;
-  Table(Table&&) noexcept;
-  Table& operator=(Table&&) noexcept;
-  ~Table();
+  Table(Table&&) noexcept = default;
+  Table& operator=(Table&&) noexcept = default;
+  ~Table() = default;
 
   [[nodiscard]] std::size_t dim() const;
+  [[nodiscard]] TableOptions options() const;
+  [[nodiscard]] bool read_only() const;
   [[nodiscard]] std::size_t size() const;
-  // Bytes held by rows, optimizer state and the index.
+  // Bytes held by rows, optimizer state, counters and the index.
   [[nodiscard]] std::size_t nbytes() const;
   [[nodiscard]] std::uint64_t step_count() const;
 
   void lookup(std::span<const Key> keys, std::span<float> out, const LookupOptions& options = {});
+
+  // A lookup that copies nothing: `use` reads the rows in place. It must not call this table.
+  void read(std::span<const Key> keys, const std::function<void(const RowSource&)>& use,
+            const LookupOptions& options = {});
 
   // Bag b is keys[offsets[b]] up to keys[offsets[b + 1]]. An empty bag gives zeros.
   void pool(std::span<const Key> keys, std::span<const std::int64_t> offsets, std::span<float> out,
@@ -78,8 +73,13 @@ class Table {
 
   void contains(std::span<const Key> keys, std::span<bool> out) const;
 
-  // Inserts or overwrites. Among duplicates the last wins. Optimizer state stays as it is.
+  // Inserts or overwrites, with no wait for admission. Among duplicates the last wins. Optimizer
+  // state stays as it is.
   void assign(std::span<const Key> keys, std::span<const float> values);
+
+  // Each returns the number of rows erased. A waiting key loses its counter.
+  std::size_t erase(std::span<const Key> keys);
+  std::size_t expire(std::uint64_t calls);  // Erases what the last `calls` inserting calls lacked.
 
   // One optimizer step. The gradients of duplicate keys are summed, and absent keys are skipped.
   void apply(std::span<const Key> keys, std::span<const float> grads);
@@ -88,7 +88,7 @@ class Table {
   // The table's gradient, given that of a lookup's or pool's output.
   [[nodiscard]] Gradient backward(const Probe& probe, std::span<const float> grads) const;
 
-  // The gradient of a pool's weights, one value a key. No row may have changed since the pool.
+  // The gradient of a pool's weights, one value a key. Its rows must be as the pool left them.
   void backward_weights(const Probe& probe, std::span<const float> grads,
                         std::span<float> out) const;
 
@@ -101,15 +101,35 @@ class Table {
   void reset_optimizer(const Optimizer& optimizer, std::uint64_t step_count = 0,
                        std::span<const Key> keys = {}, std::span<const float> state = {});
 
+  // A copy of everything, which neither reads nor sets the marks behind Which::fresh.
   [[nodiscard]] Rows export_rows(const ExportOptions& options = {}) const;
+  // A copy of these rows, which then no longer count as fresh.
+  Rows export_rows(Which which, const ExportOptions& options = {});
 
-  // Makes these the only rows, and `seed` the seed of later ones. Keys that stay keep their
-  // optimizer state. Earlier probes and gradients are refused from here on.
-  void replace(std::span<const Key> keys, std::span<const float> values, std::uint64_t seed);
+  // As assign, with whichever of state, counters and flags are given. With state, the step count
+  // rises to the given one. Clocks and waiting keys are ignored.
+  void restore(const RowsView& rows);
+
+  // Makes these the only rows and waiting keys, with their usage and clock, and `seed` the seed of
+  // later rows. Keys that stay keep their optimizer state; `rows.state` is ignored. Earlier probes
+  // and gradients are refused from here on.
+  void replace(const RowsView& rows, std::uint64_t seed);
+  void replace(std::span<const Key> keys, std::span<const float> values, std::uint64_t seed) {
+    replace({.keys = keys, .values = values}, seed);
+  }
+
+  // Writes everything, replaces the file atomically, and starts a chain of deltas. Meanwhile
+  // calls that change the table wait, and the others go on.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {});
+  // Writes what changed since the chain's last file.
+  void save_delta(const std::filesystem::path& path, const Progress& progress = nullptr);
+
+  static Table load(const std::filesystem::path& path, const LoadOptions& options = {});
+  // The delta must follow the last file that this table loaded or saved, with no change since.
+  void load_delta(const std::filesystem::path& path, const Progress& progress = nullptr);
 
  private:
-  struct Impl;
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<TableCore> core_;
 };
 
 }  // namespace keyrow

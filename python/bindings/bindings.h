@@ -3,17 +3,17 @@
 
 #include <nanobind/nanobind.h>
 
-#include "keyrow/initializer.h"
-#include "keyrow/optimizer.h"
+#include "keyrow/table.h"
 
 namespace keyrow::python {
 
 void bind_gradient(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
 void bind_table(nanobind::module_& module);
+void bind_text(nanobind::module_& module);
 
-// From the dataclasses of _settings.py.
-Optimizer to_optimizer(nanobind::handle settings);
-Initializer to_initializer(nanobind::handle settings);
+// The methods of Table that have files of their own.
+void bind_files(nanobind::module_& module, nanobind::class_<Table>& table);
+void bind_rows(nanobind::module_& module, nanobind::class_<Table>& table);
 
 }  // namespace keyrow::python

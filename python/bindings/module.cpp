@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   module.def("num_threads", keyrow::num_threads);
   module.def("instruction_set", keyrow::instruction_set);
   keyrow::python::bind_settings(module);
+  keyrow::python::bind_text(module);
   keyrow::python::bind_gradient(module);
   keyrow::python::bind_table(module);
 }

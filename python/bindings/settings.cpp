@@ -1,65 +1,101 @@
-#include <nanobind/stl/string.h>
+#include "settings.h"
+
+#include <nanobind/stl/string_view.h>
 
 #include <string>
 
 #include "bindings.h"
+#include "table/fields.h"
 
 namespace keyrow::python {
 namespace {
 
 namespace nb = nanobind;
 
-[[noreturn]] void refuse(const std::string& name, const char* wanted, nb::handle value) {
-  throw nb::type_error((name + " must be " + wanted + ", got " + nb::repr(value).c_str()).c_str());
+std::string must_be(const std::string& name, const std::string& wanted, nb::handle value) {
+  return name + " must be " + wanted + ", got " + nb::repr(value).c_str();
 }
 
-double number(nb::handle value, const char* name) {
-  double result = 0;
-  if (!nb::try_cast(value, result)) refuse(name, "a number", value);
-  return result;
+template <class T>
+void read(nb::handle object, const char* name, T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    std::string_view text;
+    const auto found = nb::try_cast(object, text) ? named<T>(text) : std::nullopt;
+    if (!found) {
+      std::string choices = "one of";
+      for (const auto choice : names_of(T{})) choices.append(" \"").append(choice).append("\"");
+      throw nb::value_error(must_be(name, choices, object).c_str());
+    }
+    value = *found;
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    if (!nb::try_cast(object, value)) {
+      const char* const wanted = std::same_as<T, bool> ? "True or False" : "a number";
+      throw nb::type_error(must_be(name, wanted, object).c_str());
+    }
+  } else if constexpr (is_optional<T>) {
+    if (!object.is_none()) read(object, name, value.emplace());
+  } else if constexpr (is_variant<T>) {
+    const nb::object kind = object.attr("kind");
+    value = named<T>(nb::cast<std::string_view>(kind)).value();
+    std::visit([&](auto& chosen) { read(object, name, chosen); }, value);
+  } else {
+    describe(value, [&](const char* key, auto& field, auto...) { read(object.attr(key), key, field); });
+  }
 }
 
-double number_field(nb::handle settings, const char* name) {
-  return number(settings.attr(name), name);
+template <class T>
+T read(nb::handle object) {
+  T value;
+  read(object, "settings", value);
+  return value;
 }
 
-bool flag_field(nb::handle settings, const char* name) {
-  const nb::object value = settings.attr(name);
-  if (!nb::isinstance<nb::bool_>(value)) refuse(name, "True or False", value);
-  return nb::cast<bool>(value);
+template <class T>
+nb::object write(T value) {
+  if constexpr (std::is_enum_v<T>) {
+    return nb::cast(name_of(value));
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return nb::cast(value);
+  } else if constexpr (is_optional<T>) {
+    return value ? write(*value) : nb::none();
+  } else if constexpr (is_variant<T>) {
+    return std::visit(
+        [](const auto& chosen) {
+          nb::object dict = write(chosen);
+          dict["kind"] = kind_of(chosen);
+          return dict;
+        },
+        value);
+  } else {
+    nb::dict dict;
+    describe(value, [&](const char* key, const auto& field, auto...) { dict[key] = write(field); });
+    return dict;
+  }
 }
 
-std::string kind_of(nb::handle settings) { return nb::cast<std::string>(settings.attr("kind")); }
+nb::tuple layout_of(nb::handle settings) {
+  const StateLayout layout = state_layout(to_optimizer(settings));
+  nb::list names;
+  for (const StateSlot& slot : layout.slots) names.append(slot.name);
+  return nb::make_tuple(nb::tuple(names), layout.rowwise);
+}
 
 }  // namespace
 
-Optimizer to_optimizer(nb::handle settings) {
-  const nb::object betas = settings.attr("betas");
-  if (nb::len_hint(betas) != 2) refuse("betas", "a pair of numbers", betas);
-  return AdamW{.lr = number_field(settings, "lr"),
-               .beta1 = number(betas[0], "betas[0]"),
-               .beta2 = number(betas[1], "betas[1]"),
-               .eps = number_field(settings, "eps"),
-               .weight_decay = number_field(settings, "weight_decay"),
-               .amsgrad = flag_field(settings, "amsgrad"),
-               .maximize = flag_field(settings, "maximize")};
+Optimizer to_optimizer(nb::handle settings) { return read<Optimizer>(settings); }
+
+TableOptions to_options(nb::handle options) {
+  auto result = read<TableOptions>(options);
+  read(options.attr("capacity"), "capacity", result.capacity);
+  return result;
 }
 
-Initializer to_initializer(nb::handle settings) {
-  const std::string kind = kind_of(settings);
-  if (kind == "normal") {
-    return Normal{.mean = number_field(settings, "mean"), .std = number_field(settings, "std")};
-  }
-  if (kind == "uniform") {
-    return Uniform{.low = number_field(settings, "low"), .high = number_field(settings, "high")};
-  }
-  return Constant{.value = number_field(settings, "value")};
-}
+nb::object from_options(const TableOptions& options) { return write(options); }
 
 void bind_settings(nb::module_& module) {
   module.def("validate_optimizer", [](nb::handle settings) { validate(to_optimizer(settings)); });
-  module.def("validate_initializer",
-             [](nb::handle settings) { validate(to_initializer(settings)); });
+  module.def("validate_initializer", [](nb::handle settings) { validate(read<Initializer>(settings)); });
+  module.def("state_layout", layout_of);
 }
 
 }  // namespace keyrow::python

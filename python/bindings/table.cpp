@@ -4,17 +4,15 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "settings.h"
 
 namespace keyrow::python {
 namespace {
 
 using namespace nb::literals;
 
-void construct(Table* self, std::size_t dim, nb::handle optimizer, nb::handle init,
-               std::uint64_t seed, std::size_t capacity) {
-  TableOptions options{.init = to_initializer(init), .seed = seed, .capacity = capacity};
-  if (!optimizer.is_none()) options.optimizer = to_optimizer(optimizer);
-  new (self) Table(dim, options);
+void construct(Table* self, std::size_t dim, nb::handle options) {
+  new (self) Table(dim, to_options(options));
 }
 
 nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) {
@@ -66,11 +64,11 @@ nb::object contains(const Table& self, nb::handle key_array) {
   return keys.kind.wrap(std::move(out), keys.shape);
 }
 
-template <auto Write, class... Rest>
-void write(Table& self, nb::handle key_array, nb::handle row_array, Rest... rest) {
+template <auto Write>
+void write(Table& self, nb::handle key_array, nb::handle row_array) {
   const Input<Key> keys(key_array, "keys");
   const Input<float> rows(row_array, "rows");
-  without_gil([&] { (self.*Write)(keys.span(), rows.span(), rest...); });
+  without_gil([&] { (self.*Write)(keys.span(), rows.span()); });
 }
 
 // By value: other threads can reach the caller's gradient while the GIL is released.
@@ -107,15 +105,9 @@ void reset_optimizer(Table& self, nb::handle settings, std::uint64_t step_count,
   without_gil([&] { self.reset_optimizer(optimizer, step_count, keys.span(), state.span()); });
 }
 
-nb::tuple export_rows(const Table& self, bool values, bool state) {
-  Rows rows = without_gil([&] { return self.export_rows({.values = values, .state = state}); });
-  const std::size_t count = rows.keys.size();
-  const Kind numpy;
-  return nb::make_tuple(
-      numpy.wrap(std::move(rows.keys), {count}),
-      numpy.wrap(std::move(rows.values), {values ? count : 0, self.dim()}),
-      numpy.wrap(std::move(rows.state), {state ? count : 0, rows.state_slots, self.dim()}),
-      rows.step_count);
+std::size_t erase(Table& self, nb::handle key_array) {
+  const Input<Key> keys(key_array, "keys");
+  return without_gil([&] { return self.erase(keys.span()); });
 }
 
 }  // namespace
@@ -127,8 +119,11 @@ void bind_table(nb::module_& module) {
       .value("max", Pooling::max);
 
   const nb::call_guard<nb::gil_scoped_release> may_wait;
-  nb::class_<Table>(module, "Table")
-      .def("__init__", construct, "dim"_a, "optimizer"_a.none(), "init"_a, "seed"_a, "capacity"_a)
+  nb::class_<Table> table(module, "Table");
+  table.def("__init__", construct)
+      .def("dim", &Table::dim)
+      .def("read_only", &Table::read_only)
+      .def("options", [](const Table& self) { return from_options(without_gil([&] { return self.options(); })); })
       .def("size", &Table::size, may_wait)
       .def("nbytes", &Table::nbytes, may_wait)
       .def("step_count", &Table::step_count, may_wait)
@@ -139,13 +134,15 @@ void bind_table(nb::module_& module) {
       .def("assign", write<&Table::assign>)
       .def("apply",
            write<nb::overload_cast<std::span<const Key>, std::span<const float>>(&Table::apply)>)
-      .def("replace", write<&Table::replace, std::uint64_t>)
+      .def("erase", erase)
+      .def("expire", &Table::expire, may_wait)
       .def("step", step)
       .def("backward", backward)
       .def("backward_weights", backward_weights)
       .def("set_optimizer", set_optimizer)
-      .def("reset_optimizer", reset_optimizer)
-      .def("export", export_rows, "values"_a, "state"_a);
+      .def("reset_optimizer", reset_optimizer);
+  bind_rows(module, table);
+  bind_files(module, table);
 }
 
 }  // namespace keyrow::python

@@ -7,19 +7,28 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from keyrow import ascend
+from keyrow._rows import Rows
 from keyrow._runtime import get_include, get_num_threads, instruction_set, set_num_threads
-from keyrow._settings import AdamW, Constant, Normal, Uniform
-from keyrow._table import Rows, Table
+from keyrow._settings import SGD, Adagrad, AdamW, Constant, Ftrl, Normal, RowwiseAdagrad, Uniform
+from keyrow._table import Table
+from keyrow._text import hash_strings
 
 __all__ = [
+    "SGD",
+    "Adagrad",
     "AdamW",
     "Constant",
+    "Ftrl",
     "Normal",
     "Rows",
+    "RowwiseAdagrad",
     "Table",
     "Uniform",
+    "ascend",
     "get_include",
     "get_num_threads",
+    "hash_strings",
     "instruction_set",
     "set_num_threads",
 ]

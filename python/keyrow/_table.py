@@ -1,27 +1,20 @@
 """The table, for NumPy arrays and PyTorch tensors."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import fields
+from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from keyrow import _core
+from keyrow import _core, _rows
 from keyrow._arguments import as_count, as_pooling
 from keyrow._arrays import Array, as_floats, as_integers, as_vector
-from keyrow._settings import Initializer, Normal, Optimizer
+from keyrow._options import Options, check_device
+from keyrow._progress import Path, progress
+from keyrow._rows import Rows
+from keyrow._settings import Initializer, Optimizer, as_optimizer
 
-_DEFAULT_INIT = Normal()
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A copy of a table's contents, in no set order."""
-
-    keys: NDArray[np.int64]
-    values: NDArray[np.float32]
-    state: dict[str, NDArray[np.float32]]
-    """The optimizer's arrays by name, each shaped like `values`."""
+LOADED = "loaded"
+"""In place of a trainer: the optimizer state came from outside, for the next one to go on with."""
 
 
 class Table:
@@ -32,12 +25,21 @@ class Table:
 
     Args:
         dim: The row's length, from 1 to 16384.
-        dtype: The type of the stored rows.
+        dtype: How rows are stored: "float32", "float16" or "bfloat16". Results are float32.
         device: Where the rows live.
         optimizer: What `apply` runs, such as `keyrow.AdamW()`.
         init: How new rows start.
-        seed: With the key and the column, decides each first value.
+        seed: With the key and the column, decides each first value and each rounding.
         capacity: Rows to reserve. The table grows past it.
+        state_dtype: How the optimizer's state is stored.
+        rounding: How a step's result becomes a 16-bit row: "stochastic" or "nearest".
+        max_rows: Past this many rows, others are evicted.
+        eviction: Which go first: "lru" by last use, or "lfu" by counter.
+        admit_after: Sightings before a key gets a row.
+        max_waiting: The most keys that may wait for one.
+        padding_key: Reads as zeros, is never stored or trained, and is left out of pooling.
+        default: What each element of an absent key reads as.
+        default_key: If this key has a row, absent keys read as that row instead.
     """
 
     def __init__(
@@ -47,24 +49,22 @@ class Table:
         dtype: object = "float32",
         device: object = "cpu",
         optimizer: Optimizer | None = None,
-        init: Initializer = _DEFAULT_INIT,
+        init: Initializer = Options.init,
         seed: int = 0,
         capacity: int = 0,
+        state_dtype: object = "float32",
+        rounding: Literal["stochastic", "nearest"] = "stochastic",
+        max_rows: int | None = None,
+        eviction: Literal["lru", "lfu"] = "lru",
+        admit_after: int = 1,
+        max_waiting: int | None = None,
+        padding_key: int | None = None,
+        default: float = 0.0,
+        default_key: int | None = None,
     ) -> None:
-        if str(getattr(dtype, "__name__", dtype)).removeprefix("torch.") != "float32":
-            raise ValueError(f'dtype must be "float32", got {dtype!r}')
-        if str(device) != "cpu":
-            raise ValueError(f'device must be "cpu", got {device!r}')
-        if not isinstance(init, Initializer):
-            raise TypeError(f"init must be keyrow.Normal, Uniform or Constant, got {init!r}")
-        self._dim = as_count(dim, "dim")
-        self._init = init
-        self._seed = as_count(seed, "seed")
-        self._optimizer = None if optimizer is None else _as_optimizer(optimizer)
-        # Set by the keyrow.optim optimizer whose state the table holds.
-        self._trainer: object = None
-        capacity = as_count(capacity, "capacity")
-        self._native = _core.Table(self._dim, optimizer, init, self._seed, capacity)
+        given = locals()
+        options = Options.from_arguments(**{f.name: given[f.name] for f in fields(Options)})
+        self._hold(_core.Table(as_count(dim, "dim"), options), trainer=None)
 
     @property
     def dim(self) -> int:
@@ -74,11 +74,26 @@ class Table:
     @property
     def seed(self) -> int:
         """The seed of the first values."""
-        return self._seed
+        return self.options.seed
+
+    @property
+    def dtype(self) -> str:
+        """How the rows are stored."""
+        return self.options.dtype
+
+    @property
+    def options(self) -> Options:
+        """The table's settings, under the names of the constructor's arguments."""
+        return Options.from_native(self._native.options())
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the table was loaded for serving."""
+        return self._native.read_only()
 
     @property
     def nbytes(self) -> int:
-        """The bytes held by the rows, the optimizer's state and the index."""
+        """The bytes held by the rows, the optimizer's state, the counters and the index."""
         return self._native.nbytes()
 
     @property
@@ -89,12 +104,11 @@ class Table:
     @property
     def optimizer(self) -> Optimizer | None:
         """The settings of the next step. Setting others, as for a new `lr`, keeps the state."""
-        return self._optimizer
+        return self.options.optimizer
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        self._native.set_optimizer(_as_optimizer(optimizer))
-        self._optimizer = optimizer
+        self._native.set_optimizer(as_optimizer(optimizer))
 
     def __len__(self) -> int:
         return self._native.size()
@@ -105,7 +119,8 @@ class Table:
     def lookup(self, keys: Array, insert: bool = True) -> Array:
         """Return the keys' rows, shaped `keys.shape + (dim,)`.
 
-        An absent key gets a new row, or with `insert=False` reads as zeros.
+        Each occurrence is counted, and an absent key gets a row once it is admitted. With
+        `insert=False` nothing changes. A key with no row reads as the table's default.
         """
         return self._native.lookup(as_integers(keys, "keys"), bool(insert), None)
 
@@ -140,59 +155,93 @@ class Table:
         """Take one optimizer step. Duplicate keys' gradients add up. Absent keys are skipped."""
         self._native.apply(*self._keyed(keys, grads, "grads"))
 
-    def export(self) -> Rows:
-        """Return a copy of all keys, rows and optimizer state."""
-        keys, values, state, _ = self._native.export(values=True, state=True)
-        names = self._optimizer.state_names if self._optimizer else ()
-        return Rows(keys, values, {name: state[:, slot] for slot, name in enumerate(names)})
+    def erase(self, keys: Array) -> int:
+        """Erase the keys' rows, state and counters. Return the number of rows erased."""
+        return self._native.erase(as_integers(keys, "keys"))
+
+    def expire(self, calls: int) -> int:
+        """Erase the rows that none of the last `calls` inserting calls used. Return their number."""
+        return self._native.expire(as_count(calls, "calls"))
+
+    def export(self, which: Literal["all", "new"] = "all") -> Rows:
+        """Return a copy of all rows, or of those that no export gave and no restore brought."""
+        if which not in ("all", "new"):
+            raise ValueError(f'which must be "all" or "new", got {which!r}')
+        return _rows.to_rows(self._native.export(_core.Which[which], True, True), self.optimizer)
+
+    def restore(self, rows: Rows) -> None:
+        """Insert or overwrite rows, with whichever of state, counters and flags they have."""
+        self._native.restore(_rows.from_rows(rows, self._dim, self.optimizer))
+
+    def save(self, path: Path, backup: bool = False) -> None:
+        """Write a checkpoint, and start a chain of deltas from it unless `backup`.
+
+        The file is replaced only once the new one is whole and on disk.
+        """
+        with progress("Saving", path) as report:
+            self._native.save(path, bool(backup), report)
+
+    def save_delta(self, path: Path) -> None:
+        """Write what changed since the chain's last file."""
+        with progress("Saving", path) as report:
+            self._native.save_delta(path, report)
+
+    @classmethod
+    def load(
+        cls, path: Path, *deltas: Path, device: object = "cpu", read_only: bool = False
+    ) -> Self:
+        """Open a checkpoint, and apply its deltas in order.
+
+        `read_only` is for serving: there is no optimizer state, and only deltas change the table.
+        """
+        check_device(device)
+        with progress("Loading", path) as report:
+            table = cls._adopt(_core.load(path, bool(read_only), report))
+        for delta in deltas:
+            table.load_delta(delta)
+        return table
+
+    def load_delta(self, path: Path) -> None:
+        """Apply the next delta of the chain that this table was loaded from."""
+        with progress("Loading", path) as report:
+            self._native.load_delta(path, report)
 
     def __getstate__(self) -> dict[str, Any]:
-        keys, values, state, step_count = self._native.export(values=True, state=True)
-        return {
-            "dim": self._dim,
-            "options": {"optimizer": self._optimizer, "init": self._init, "seed": self._seed},
-            "keys": keys,
-            "values": values,
-            "state": state,
-            "step_count": step_count,
-            "trainer": self._trainer,
-        }
+        about = {"dim": self._dim, "options": vars(self.options), "trainer": self._trainer}
+        return about | self._native.export(None, True, True)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Table.__init__(self, saved["dim"], **saved["options"])
-        self.assign(saved["keys"], saved["values"])
-        if self._optimizer:
-            self._reset_optimizer(
-                self._optimizer, saved["step_count"], saved["keys"], saved["state"]
-            )
+        self._replace(saved, self.seed)
+        if optimizer := self.optimizer:
+            self._reset_optimizer(optimizer, saved["step_count"], saved["keys"], saved["state"])
         self._trainer = saved["trainer"]
 
-    # The rest serves keyrow.nn and keyrow.optim.
+    # The rest serves keyrow's other modules.
+
+    @classmethod
+    def _adopt(cls, native: _core.Table) -> Self:
+        table = cls.__new__(cls)
+        table._hold(native, trainer=LOADED)
+        return table
+
+    def _hold(self, native: _core.Table, trainer: object) -> None:
+        self._native = native
+        self._dim = native.dim()
+        # Set by the keyrow.optim optimizer whose state the table holds.
+        self._trainer = trainer
 
     def _keyed(self, keys: Array, rows: Array, name: str) -> tuple[Array, Array]:
         keys = as_integers(keys, "keys")
         return keys, as_floats(rows, name, (*keys.shape, self._dim))
 
-    def _step(self, gradient: _core.Gradient, optimizer: Optimizer) -> None:
-        self._native.step(gradient, optimizer)
-        self._optimizer = optimizer
-
-    def _replace(self, keys: Array, values: Array, seed: int) -> None:
-        seed = as_count(seed, "seed")
-        self._native.replace(*self._keyed(keys, values, "values"), seed)
-        self._seed = seed
+    def _replace(self, entries: _rows.Entries, seed: int) -> None:
+        self._native.replace(_rows.checked(entries, self._dim), as_count(seed, "seed"))
 
     def _reset_optimizer(
         self, optimizer: Optimizer, step_count: int = 0, keys: Array = (), state: Array = None
     ) -> None:
         keys = as_vector(keys, "keys")
-        shape = (len(keys), len(optimizer.state_names), self._dim)
+        shape = (len(keys), *optimizer.state_shape(self._dim))
         state = as_floats(np.zeros(shape) if state is None else state, "state", shape)
         self._native.reset_optimizer(optimizer, as_count(step_count, "step"), keys, state)
-        self._optimizer = optimizer
-
-
-def _as_optimizer(optimizer: object) -> Optimizer:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"optimizer must be settings such as keyrow.AdamW(), got {optimizer!r}")
-    return optimizer

@@ -2,8 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "runtime/error.h"
@@ -16,6 +18,10 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 // Arrays that all start on a huge-page boundary compete for the same cache sets. So the data of
 // each starts at another offset within this margin, which is also a multiple of any page size.
 constexpr std::size_t margin = std::size_t{64} << 10;
+
+// A mapping takes two margins of address space at least, which hundreds of tiny tables would feel.
+constexpr std::size_t largest_on_heap = std::size_t{32} << 10;
+constexpr std::align_val_t cache_line{64};
 
 std::size_t next_offset() {
   static std::atomic<std::size_t> count;
@@ -42,6 +48,21 @@ char* map_aligned(std::size_t length) {
   return start;
 }
 
+void prefer_huge_pages(char* start, std::size_t length) {
+  if (length >= huge_page) madvise(start, length, MADV_HUGEPAGE);
+}
+
+void* allocate_zeros(std::size_t bytes) {
+  if (bytes <= largest_on_heap) {
+    void* const block = operator new(bytes, cache_line, std::nothrow);
+    if (block == nullptr) refuse(bytes);
+    return std::memset(block, 0, bytes);
+  }
+  char* const start = map_aligned(length_for(bytes));
+  prefer_huge_pages(start, length_for(bytes));
+  return start + next_offset();
+}
+
 }  // namespace
 
 Pages::Pages(std::size_t bytes) { grow(bytes); }
@@ -56,21 +77,34 @@ Pages& Pages::operator=(Pages other) noexcept {
 }
 
 Pages::~Pages() {
-  if (data_ != nullptr) munmap(start_of(data_), length_for(size_));
+  if (size_ <= largest_on_heap) {
+    operator delete(data_, cache_line);
+  } else {
+    munmap(start_of(data_), length_for(size_));
+  }
 }
 
 void Pages::grow(std::size_t bytes) {
   if (bytes <= size_) return;
+  if (size_ <= largest_on_heap) {
+    const Pages old = std::exchange(*this, adopt(allocate_zeros(bytes), bytes));
+    std::copy_n(static_cast<const char*>(old.data_), old.size_, static_cast<char*>(data_));
+    return;
+  }
   const std::size_t length = length_for(bytes);
   // Left to choose an address, mremap may misalign huge pages and so split them.
   char* const start = map_aligned(length);
-  if (data_ != nullptr && mremap(start_of(data_), length_for(size_), length,
-                                 MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
+  if (mremap(start_of(data_), length_for(size_), length, MREMAP_MAYMOVE | MREMAP_FIXED, start) ==
+      MAP_FAILED) {
     refuse(length);  // The kernel may have unmapped the target already, so it is not ours to free.
   }
-  if (length >= huge_page) madvise(start, length, MADV_HUGEPAGE);
-  data_ = start + (data_ != nullptr ? offset_of(data_) : next_offset());
+  prefer_huge_pages(start, length);
+  data_ = start + offset_of(data_);
   size_ = bytes;
+}
+
+void Pages::discard(std::size_t bytes) noexcept {
+  if (bytes >= huge_page) madvise(start_of(data_), bytes / huge_page * huge_page, MADV_DONTNEED);
 }
 
 void* Pages::release() {

@@ -1,11 +1,12 @@
-// Zeroed memory straight from the kernel, on huge pages once it is large enough to fill one.
+// Zeroed memory that can grow: from the heap while small, then straight from the kernel, and on
+// huge pages once it is large enough to fill one.
 #pragma once
 
 #include <cstddef>
 
 namespace keyrow {
 
-// A mapping costs memory only where it is touched. Its data is 256-byte aligned.
+// A mapping costs memory only where it is touched. Its data is 64-byte aligned.
 class Pages {
  public:
   Pages() = default;
@@ -17,6 +18,9 @@ class Pages {
 
   // Extends with zeros. The address changes, but the kernel moves page tables and copies no data.
   void grow(std::size_t bytes);
+
+  // Gives back the memory of about the first `bytes`, which must not be read again.
+  void discard(std::size_t bytes) noexcept;
 
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }

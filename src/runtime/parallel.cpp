@@ -37,12 +37,12 @@ int num_threads() {
   return chosen != 0 ? chosen : omp_get_max_threads();
 }
 
-Ranges::Ranges(std::size_t size, std::size_t grain) : size_(size) {
-  if (size < 2 * grain) return;
+std::size_t range_count(std::size_t size, std::size_t grain) {
+  if (size < 2 * grain) return 1;
   const auto threads = static_cast<std::size_t>(num_threads());
-  if (threads == 1) return;
-  count_ = std::min(size / grain, threads * ranges_per_thread);
-  if (count_ > threads) count_ -= count_ % threads;
+  if (threads == 1) return 1;
+  const std::size_t count = std::min(size / grain, threads * ranges_per_thread);
+  return count > threads ? count - (count % threads) : count;
 }
 
 void detail::run_tasks(std::size_t count, std::size_t workers, Task run, const void* context) {

@@ -31,32 +31,15 @@ void parallel_tasks(std::size_t count, const F& task) {
   parallel_workers(count, count, [&](std::size_t i, std::size_t) { task(i); });
 }
 
-// [0, size) cut into near-equal ranges of at least `grain`, or one range if there are not two.
-class Ranges {
- public:
-  Ranges(std::size_t size, std::size_t grain);
-
-  [[nodiscard]] std::size_t count() const { return count_; }
-  [[nodiscard]] std::size_t start(std::size_t i) const { return size_ * i / count_; }
-
-  // Calls body(i, begin, end) for each range, in parallel.
-  template <class F>
-  void each(const F& body) const {
-    parallel_tasks(count_, [&](std::size_t i) { body(i, start(i), start(i + 1)); });
-  }
-
- private:
-  std::size_t size_;
-  std::size_t count_ = 1;
-};
+// The number of near-equal ranges of at least `grain` to cut `size` into; one if there are not two.
+std::size_t range_count(std::size_t size, std::size_t grain);
 
 // Calls body(begin, end) over [0, size). Less than two grains stays on the calling thread.
 template <class F>
 void parallel_for(std::size_t size, std::size_t grain, const F& body) {
   if (size == 0) return;
-  Ranges(size, grain).each([&](std::size_t, std::size_t begin, std::size_t end) {
-    body(begin, end);
-  });
+  const std::size_t count = range_count(size, grain);
+  parallel_tasks(count, [&](std::size_t i) { body(size * i / count, size * (i + 1) / count); });
 }
 
 }  // namespace keyrow

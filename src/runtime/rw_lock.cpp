@@ -1,6 +1,6 @@
 #include "runtime/rw_lock.h"
 
-#include <mutex>
+#include <memory>
 #include <unordered_set>
 
 namespace keyrow {
@@ -23,7 +23,10 @@ struct RwLock::Registry {
 
   // The other readers, and the writers in waiting, do not exist here.
   static void in_child() {
-    for (RwLock* lock : registry().locks) lock->lock_ = open;
+    for (RwLock* lock : registry().locks) {
+      lock->lock_ = open;
+      std::construct_at(&lock->writers_);
+    }
     registry().mutex.unlock();
   }
 };

@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include <mutex>
+
 namespace keyrow {
 
 // Unlike std::shared_mutex, a stream of readers cannot starve a writer. And fork() waits for the
@@ -14,10 +16,26 @@ class RwLock {
   RwLock& operator=(const RwLock&) = delete;
   ~RwLock();
 
-  void lock() { pthread_rwlock_wrlock(&lock_); }
-  void unlock() { pthread_rwlock_unlock(&lock_); }
+  void lock() {
+    writers_.lock();
+    pthread_rwlock_wrlock(&lock_);
+  }
+  void unlock() {
+    pthread_rwlock_unlock(&lock_);
+    writers_.unlock();
+  }
   void lock_shared() { pthread_rwlock_rdlock(&lock_); }
-  void unlock_shared() { unlock(); }
+  void unlock_shared() { pthread_rwlock_unlock(&lock_); }
+
+  // Calls `read` with writers kept out, and then `write`, which must not throw, as a writer. Unlike
+  // with a shared lock, a writer that waits for `read` holds up neither readers nor fork().
+  void read_then_write(const auto& read, const auto& write) {
+    const std::scoped_lock no_writers(writers_);
+    read();
+    pthread_rwlock_wrlock(&lock_);
+    write();
+    pthread_rwlock_unlock(&lock_);
+  }
 
  private:
   struct Registry;
@@ -25,6 +43,7 @@ class RwLock {
 
   static constexpr pthread_rwlock_t open = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
   pthread_rwlock_t lock_ = open;
+  std::mutex writers_;
 };
 
 }  // namespace keyrow

@@ -6,15 +6,6 @@
 
 namespace keyrow {
 
-void check_options(std::size_t dim, const TableOptions& options) {
-  if (dim < 1 || dim > max_dim) fail("dim must be from 1 to ", max_dim, ", got ", dim);
-  if (options.capacity > max_table_rows) {
-    fail("capacity must be at most ", max_table_rows, ", got ", options.capacity);
-  }
-  validate(options.init);
-  if (options.optimizer) validate(*options.optimizer);
-}
-
 void check_batch(const char* name, std::size_t count) {
   if (count > max_batch) {
     fail(name, " has ", count, " entries, and a call takes at most ", max_batch,
@@ -24,6 +15,28 @@ void check_batch(const char* name, std::size_t count) {
 
 void check_size(const char* name, std::size_t size, std::size_t count, std::size_t width) {
   if (size != count * width) fail(name, " must have ", count, " x ", width, " values, got ", size);
+}
+
+void check_rows(const RowsView& rows, std::size_t dim) {
+  const auto check_usage = [](std::size_t count, const BasicUsage<View>& usage) {
+    check_batch("keys", count);
+    const auto if_given = [&](const char* name, auto array) {
+      if (!array.empty()) check_size(name, array.size(), count, 1);
+    };
+    if_given("counters", usage.counters);
+    if_given("last_use", usage.last_use);
+    if_given("filter_flags", usage.filter_flags);
+    if_given("exported", usage.exported);
+  };
+  check_usage(rows.keys.size(), rows.usage);
+  check_usage(rows.waiting_keys.size(), rows.waiting);
+  check_size("values", rows.values.size(), rows.keys.size(), dim);
+}
+
+void check_no_padding(const TableOptions& options, std::span<const Key> keys) {
+  if (options.padding_key && std::ranges::count(keys, *options.padding_key) != 0) {
+    fail("keys holds the padding_key ", *options.padding_key, ", which cannot have a row");
+  }
 }
 
 void check_pooling(const PoolOptions& options, std::size_t key_count) {

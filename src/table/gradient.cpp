@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
-#include "keyrow/table.h"
-#include "runtime/error.h"
+#include "table/core.h"
 #include "table/cpu/backward.h"
 #include "table/gradient_part.h"
 
 namespace keyrow {
 
 std::shared_ptr<Gradient::Part> join(std::span<const std::shared_ptr<Gradient::Part>> parts,
-                                     std::size_t dim) {
-  if (parts.size() == 1) return parts[0];
+                                     std::size_t dim, const cpu::Roster& roster) {
+  if (parts.size() == 1 && parts[0]->epoch == roster.epoch()) return parts[0];
   std::size_t terms = 0;
   std::size_t values = 0;
   bool weighted = false;
@@ -25,6 +24,7 @@ std::shared_ptr<Gradient::Part> join(std::span<const std::shared_ptr<Gradient::P
   }
 
   auto all = std::make_shared<Gradient::Part>();
+  all->epoch = roster.epoch();
   all->rows = Buffer<Row>(terms);
   all->values = Buffer<float>(values);
   all->sources = Buffer<std::uint32_t>(terms);
@@ -32,8 +32,10 @@ std::shared_ptr<Gradient::Part> join(std::span<const std::shared_ptr<Gradient::P
   std::size_t term = 0;
   std::size_t source = 0;
   for (const auto& part : parts) {
+    const bool stale = part->epoch != roster.epoch();
     for (std::size_t i = 0; i < part->rows.size(); ++i, ++term) {
-      all->rows[term] = part->rows[i];
+      const Row row = part->rows[i];
+      all->rows[term] = stale && roster.freed_since(part->epoch, row) ? absent_row : row;
       all->sources[term] =
           static_cast<std::uint32_t>(source + (part->sources.empty() ? i : part->sources[i]));
       if (weighted) all->weights[term] = part->weights.empty() ? 1.0F : part->weights[i];
@@ -59,8 +61,12 @@ Gradient& Gradient::operator+=(const Gradient& other) {
 
 void Gradient::coalesce() {
   if (parts_.empty()) return;
-  const auto all = join(parts_, dim_);
-  if (!all->coalesced) parts_ = {std::make_shared<Part>(cpu::coalesce(all->terms(), dim_))};
+  const std::shared_lock reading(table_->lock);
+  table_->check_numbering("gradient", numbering_);
+  const auto all = join(parts_, table_->dim, table_->store.roster());
+  if (all->coalesced) return;
+  parts_ = {std::make_shared<Part>(cpu::coalesce(all->terms(), table_->dim))};
+  parts_[0]->epoch = all->epoch;
 }
 
 Gradient::Values Gradient::values() {
@@ -71,7 +77,8 @@ Gradient::Values Gradient::values() {
     part =
         std::make_shared<Part>(Part{.rows = Buffer<Row>(std::span<const Row>(part->rows)),
                                     .values = Buffer<float>(std::span<const float>(part->values)),
-                                    .coalesced = true});
+                                    .coalesced = true,
+.epoch = part->epoch});
   }
   return {.values = part->values, .owner = part};
 }

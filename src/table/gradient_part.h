@@ -5,6 +5,7 @@
 #include <span>
 
 #include "keyrow/gradient.h"
+#include "table/cpu/roster.h"
 #include "table/terms.h"
 
 namespace keyrow {
@@ -16,6 +17,7 @@ struct Gradient::Part {
   Buffer<std::uint32_t> sources;
   Buffer<float> weights;
   bool coalesced = false;
+  std::uint64_t epoch = 0;  // The roster's, when `rows` were probed.
 
   [[nodiscard]] Terms terms() const {
     return {.rows = rows,
@@ -26,8 +28,9 @@ struct Gradient::Part {
   }
 };
 
-// One part with the terms of all, in order. A lone part is returned as it is.
+// One part with the terms of all, in order, less those of rows that `roster` has since freed. A
+// lone part that needs no change is returned as it is.
 std::shared_ptr<Gradient::Part> join(std::span<const std::shared_ptr<Gradient::Part>> parts,
-                                     std::size_t dim);
+                                     std::size_t dim, const cpu::Roster& roster);
 
 }  // namespace keyrow

@@ -1,51 +1,51 @@
 #include "table/settings.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
 #include "runtime/error.h"
+#include "table/fields.h"
 
 namespace keyrow {
 namespace {
 
-void check_finite(const char* name, double value) {
-  if (!std::isfinite(value) || std::abs(value) > std::numeric_limits<float>::max()) {
-    fail(name, " must be a finite float32 value, got ", value);
+struct RangeCheck {
+  void operator()(const char*, const auto&) const {}
+
+  void operator()(const char* name, double value, Range range) const {
+    if (range == Range::below_one && !(value >= 0 && value < 1)) {
+      // Only AdamW's betas have this range, and Python gives those as a pair.
+      fail(name, ", which is betas[", name == std::string_view("beta1") ? 0 : 1,
+           "], must be in [0, 1), got ", value);
+    }
+    if (!std::isfinite(value) || std::abs(value) > std::numeric_limits<float>::max()) {
+      fail(name, " must be a finite float32 value, got ", value);
+    }
+    if (range == Range::not_negative && value < 0) fail(name, " must not be negative, got ", value);
+  }
+};
+
+template <class Settings>
+void check(Settings settings) {
+  describe(settings, RangeCheck{});
+  if constexpr (std::same_as<Settings, Uniform>) {
+    if (settings.low > settings.high) {
+      fail("low must not exceed high, got ", settings.low, " and ", settings.high);
+    }
+  } else if constexpr (std::same_as<Settings, SGD>) {
+    if (settings.nesterov && (settings.momentum == 0 || settings.dampening != 0)) {
+      fail("nesterov needs a momentum, and no dampening");
+    }
   }
 }
 
-void check_not_negative(const char* name, double value) {
-  check_finite(name, value);
-  if (value < 0) fail(name, " must not be negative, got ", value);
-}
-
-void check_beta(const char* name, double value) {
-  if (std::isnan(value) || value < 0 || value >= 1) fail(name, " must be in [0, 1), got ", value);
-}
-
-void check(const AdamW& adamw) {
-  check_not_negative("lr", adamw.lr);
-  check_beta("betas[0]", adamw.beta1);
-  check_beta("betas[1]", adamw.beta2);
-  check_not_negative("eps", adamw.eps);
-  check_not_negative("weight_decay", adamw.weight_decay);
-}
-
-void check(const Normal& normal) {
-  check_finite("mean", normal.mean);
-  check_not_negative("std", normal.std);
-}
-
-void check(const Uniform& uniform) {
-  check_finite("low", uniform.low);
-  check_finite("high", uniform.high);
-  if (uniform.low > uniform.high) {
-    fail("low must not exceed high, got ", uniform.low, " and ", uniform.high);
+void check_count(const char* name, std::size_t count, std::size_t least) {
+  if (count < least || count > max_table_rows) {
+    fail(name, " must be from ", least, " to ", max_table_rows, ", got ", count);
   }
 }
-
-void check(const Constant& constant) { check_finite("value", constant.value); }
 
 float narrow(double value) { return static_cast<float>(value); }
 
@@ -77,7 +77,54 @@ Step formula(const AdamW& adamw, double t) {
   return AdamWStep<false>{factors};
 }
 
+Descent descent_of(const auto& settings) {
+  return {.sign = settings.maximize ? -1.0F : 1.0F, .weight_decay = narrow(settings.weight_decay)};
+}
+
+Step formula(const SGD& sgd, double t) {
+  if (sgd.momentum == 0) return SgdStep{.descent = descent_of(sgd), .rate = narrow(-sgd.lr)};
+  return MomentumStep{.descent = descent_of(sgd),
+                      .momentum = narrow(sgd.momentum),
+                      .gain = narrow(t == 1 ? 1 : 1 - sgd.dampening),
+                      .momentum_rate = narrow(-sgd.lr * (sgd.nesterov ? sgd.momentum : 1)),
+                      .gradient_rate = narrow(sgd.nesterov ? -sgd.lr : 0)};
+}
+
+template <any_adagrad Settings>
+Step formula(const Settings& adagrad, double t) {
+  const AdagradFactors factors{.descent = descent_of(adagrad),
+                               .rate = narrow(-adagrad.lr / (1 + ((t - 1) * adagrad.lr_decay))),
+                               .initial = narrow(adagrad.initial_accumulator_value),
+                               .eps = narrow(adagrad.eps)};
+  if (std::same_as<Settings, Adagrad>) return AdagradStep{factors};
+  return RowwiseAdagradStep{factors};
+}
+
+Step formula(const Ftrl& ftrl, double) {
+  return FtrlStep{.rate = narrow(ftrl.maximize ? -ftrl.lr : ftrl.lr),
+                  .initial = narrow(ftrl.initial_accumulator_value),
+                  .threshold = narrow(ftrl.lr * ftrl.l1),
+                  .damping = narrow(ftrl.beta + (ftrl.lr * ftrl.l2))};
+}
+
 }  // namespace
+
+void validate(std::size_t dim, const TableOptions& options) {
+  if (dim < 1 || dim > max_dim) fail("dim must be from 1 to ", max_dim, ", got ", dim);
+  check_count("capacity", options.capacity, 0);
+  check_count("max_rows", options.max_rows.value_or(1), 1);
+  check_count("max_waiting", options.max_waiting.value_or(1), 1);
+  if (options.admit_after == 0) fail("admit_after must be at least 1, got 0");
+  if (options.default_key && options.default_key == options.padding_key) {
+    fail("default_key must not be the padding_key, which never has a row");
+  }
+  if (options.dtype == Dtype::float16 && std::abs(options.default_value) > 65504) {
+    fail("default must fit in float16, got ", options.default_value);
+  }
+  check(options);
+  validate(options.init);
+  if (options.optimizer) validate(*options.optimizer);
+}
 
 void validate(const Optimizer& optimizer) {
   std::visit([](const auto& settings) { check(settings); }, optimizer);
@@ -96,8 +143,31 @@ Step step_for(const Optimizer& optimizer, std::uint64_t t) {
                     optimizer);
 }
 
-std::size_t state_slots(const Optimizer& optimizer) {
-  return std::visit([](const auto& step) { return step.slots; }, step_for(optimizer, 1));
+StateLayout state_layout(const Optimizer& optimizer) {
+  return std::visit(
+      []<class Formula>(const Formula&) {
+        return StateLayout{.slots = {Formula::layout, Formula::slots},
+                           .rowwise = rowwise_formula<Formula>};
+      },
+      step_for(optimizer, 1));
+}
+
+bool StateLayout::operator==(const StateLayout& other) const {
+  return rowwise == other.rowwise && std::ranges::equal(slots, other.slots);
+}
+
+StateLayout state_layout(const TableOptions& options) {
+  return options.optimizer ? state_layout(*options.optimizer) : StateLayout{};
+}
+
+Dtype stored_state_dtype(const TableOptions& options) {
+  return state_layout(options).rowwise ? Dtype::float32 : options.state_dtype;
+}
+
+std::size_t waiting_limit(const TableOptions& options) {
+  if (options.max_waiting) return *options.max_waiting;
+  if (!options.max_rows) return std::size_t{1} << 22;
+  return std::clamp(4 * *options.max_rows, std::size_t{1} << 16, max_table_rows);
 }
 
 }  // namespace keyrow

@@ -1,21 +1,24 @@
-// Turns users' settings into the formulas that kernels run.
+// Checks users' settings, and turns them into the formulas that kernels run.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "keyrow/initializer.h"
-#include "keyrow/optimizer.h"
+#include "keyrow/options.h"
 #include "table/formulas/first_value.h"
 #include "table/formulas/step.h"
 
 namespace keyrow {
+
+void validate(std::size_t dim, const TableOptions& options);
 
 Draw draw_for(const Initializer& init);
 
 // The formula of step t, which counts from 1.
 Step step_for(const Optimizer& optimizer, std::uint64_t t);
 
-std::size_t state_slots(const Optimizer& optimizer);
+StateLayout state_layout(const TableOptions& options);
+Dtype stored_state_dtype(const TableOptions& options);
+std::size_t waiting_limit(const TableOptions& options);
 
 }  // namespace keyrow

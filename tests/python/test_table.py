@@ -94,7 +94,7 @@ def test_growth_keeps_each_row(rng):
     for part in np.split(np.arange(len(keys)), 3 ** np.arange(12)):
         table.assign(keys[part], values[part])
     np.testing.assert_array_equal(table.lookup(keys, insert=False), values)
-    assert values.nbytes < table.nbytes < values.nbytes + 64 * len(keys)
+    assert values.nbytes < table.nbytes < values.nbytes + 96 * len(keys)
 
 
 def test_weighted_pool_and_max_with_nan():

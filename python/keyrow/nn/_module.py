@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 
 from keyrow._table import Table
-from keyrow.nn._handle import bind
+from keyrow.nn._handle import bind, point
 
-_SAVED = ("keys", "values", "seed")
+_REQUIRED = ("keys", "values", "seed")
+_HISTORY = (
+    *("counters", "last_use", "filter_flags", "clock"),
+    *("waiting_keys", "waiting_counters", "waiting_last_use"),
+)
 
 
 class TableModule(torch.nn.Module):
@@ -46,6 +50,14 @@ class TableModule(torch.nn.Module):
     def _inserts(self, handle: Tensor) -> bool:
         return self.training and handle.requires_grad
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "table" and "handle" in self._parameters:
+            if not isinstance(value, Table) or value.dim != self.table.dim:
+                raise ValueError(f"table must be a Table of dim {self.table.dim}, got {value!r}")
+            point(self.handle, value)
+            self.handle.grad = None
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, state)
         bind(self.handle, self.table)
@@ -61,10 +73,13 @@ class TableModule(torch.nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        keys, values, _, _ = self.table._native.export(values=True, state=False)
-        seed = np.array(self.table.seed, dtype=np.uint64).view(np.int64)
-        for name, array in zip(_SAVED, (keys, values, seed), strict=True):
-            destination[prefix + name] = torch.from_numpy(array)
+        entries = self.table._native.export(None, True, False) | {"seed": self.table.seed}
+        for name in _REQUIRED + _HISTORY:
+            array = np.asarray(entries[name], np.uint64 if name in ("seed", "clock") else None)
+            # Few of PyTorch's operations take uint64.
+            tensor = torch.from_numpy(array.view(np.int64) if array.dtype == np.uint64 else array)
+            dtype = getattr(torch, self.table.dtype) if name == "values" else tensor.dtype
+            destination[prefix + name] = tensor.to(dtype)
 
     def _load_from_state_dict(
         self,
@@ -76,14 +91,14 @@ class TableModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        names = [prefix + name for name in _SAVED]
-        unexpected_keys += [n for n in state_dict if n.startswith(prefix) and n not in names]
-        missing = [name for name in names if name not in state_dict]
+        mine = {n.removeprefix(prefix): t for n, t in state_dict.items() if n.startswith(prefix)}
+        unexpected_keys += [prefix + name for name in mine if name not in _REQUIRED + _HISTORY]
+        missing = [prefix + name for name in _REQUIRED if name not in mine]
         missing_keys += missing
         if missing:
             return
-        keys, values, seed = (state_dict[name].cpu() for name in names)
+        entries = {name: mine[name].cpu() for name in _REQUIRED + _HISTORY if name in mine}
         try:
-            self.table._replace(keys, values, int(seed) % 2**64)
+            self.table._replace(entries, int(entries["seed"]) % 2**64)
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{prefix}{error}")

@@ -1,18 +1,12 @@
 """AdamW for tables and dense parameters together."""
 
-from operator import itemgetter
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
 from keyrow import _settings
-from keyrow.optim._base import Group, TableOptimizer
-
-_SETTINGS = ("lr", "betas", "eps", "weight_decay", "amsgrad", "maximize")
-_read_settings = itemgetter(*_SETTINGS)
+from keyrow.optim._base import Group, TableOptimizer, gradients
 
 
 class AdamW(TableOptimizer):
@@ -21,6 +15,8 @@ class AdamW(TableOptimizer):
     A table's rows move and decay only in the steps that touch them. `foreach` and `fused` choose
     PyTorch's implementation for the dense parameters.
     """
+
+    _kind = _settings.AdamW
 
     def __init__(
         self,
@@ -36,11 +32,7 @@ class AdamW(TableOptimizer):
         fused: bool | None = None,
     ) -> None:
         settings = (lr, betas, eps, weight_decay, amsgrad, maximize)
-        defaults: dict[str, Any] = dict(zip(_SETTINGS, settings, strict=True))
-        super().__init__(params, defaults | {"foreach": foreach, "fused": fused})
-
-    def _settings(self, group: Group) -> _settings.AdamW:
-        return _settings.AdamW(*_read_settings(group))
+        super().__init__(params, settings, foreach=foreach, fused=fused)
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
         moments = ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else [])
@@ -52,7 +44,7 @@ class AdamW(TableOptimizer):
                 state.update({name: torch.zeros_like(parameter) for name in moments})
         adamw(
             parameters,
-            [p.grad for p in parameters if p.grad is not None],
+            gradients(parameters),
             [state["exp_avg"] for state in states],
             [state["exp_avg_sq"] for state in states],
             [state["max_exp_avg_sq"] for state in states if group["amsgrad"]],

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import fields
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch._C._autograd import _profiler_enabled
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from keyrow._settings import Optimizer
-from keyrow._table import Table
+from keyrow._table import LOADED, Table
 from keyrow.nn._gradient import TableGradient
 from keyrow.nn._handle import table_of
 
@@ -26,9 +27,19 @@ class TableOptimizer(torch.optim.Optimizer):
 
     _trains_keyrow_tables = True
 
+    _kind: ClassVar[Any]
+    """The dataclass of a table's settings, whose fields are entries of each group."""
+
+    def __init__(self, params: ParamsT, settings: tuple[Any, ...], **for_dense: Any) -> None:
+        super().__init__(params, dict(zip(_names(self._kind), settings, strict=True)) | for_dense)
+
+    def _pick(self, group: Group, *more: str) -> dict[str, Any]:
+        return {name: group[name] for name in (*_names(self._kind), *more)}
+
     def _settings(self, group: Group) -> Optimizer:
         """Return the group's settings for a table. Raise if they are invalid."""
-        raise NotImplementedError
+        settings: Optimizer = self._kind(*[group[name] for name in _names(self._kind)])
+        return settings
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
         raise NotImplementedError
@@ -78,10 +89,9 @@ class TableOptimizer(torch.optim.Optimizer):
                 dense.append((group, plain))
 
         for handle, grad, settings in tables:
-            if not self.state[handle]:
-                grad.table._reset_optimizer(settings)
-                self._claim(handle, grad.table)
-            grad.table._step(grad.pending, settings)
+            if not self.state[handle] or grad.table._trainer == LOADED:
+                self._take_over(handle, grad.table, settings)
+            grad.table._native.step(grad.pending, settings)
         for group, plain in dense:
             with torch.no_grad():
                 self._step_dense(group, plain)
@@ -100,14 +110,16 @@ class TableOptimizer(torch.optim.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         """Return the state, with a copy of each table's keys, moments and step count."""
         saved = super().state_dict()
-        for number, handle, table, _ in self._tables(saved):
+        for number, handle, table, group in self._tables(saved):
+            if table._trainer == LOADED and _goes_on(table, self._settings(group)):
+                self._claim(handle, table)
             if self.state.get(handle):
                 self._check_owner(handle, table)
-                keys, _, state, step = table._native.export(values=False, state=True)
+                entries = table._native.export(None, False, True)
                 saved["state"][number] = {
-                    "step": torch.tensor(step),
-                    "keys": torch.from_numpy(keys),
-                    "state": torch.from_numpy(state),
+                    "step": torch.tensor(entries["step_count"]),
+                    "keys": torch.from_numpy(entries["keys"]),
+                    "state": torch.from_numpy(entries["state"]),
                 }
         return saved
 
@@ -120,7 +132,7 @@ class TableOptimizer(torch.optim.Optimizer):
             for number, handle, table, group in self._tables(state_dict)
         ]
         for _, table, settings, saved in loads:
-            shape = (len(settings.state_names), table.dim)
+            shape = settings.state_shape(table.dim)
             if saved and ("keys" not in saved or saved["state"].shape[1:] != shape):
                 raise ValueError(f"state_dict does not hold the optimizer state of {table!r}")
         super().load_state_dict(state_dict | {"state": dense_state})
@@ -139,16 +151,36 @@ class TableOptimizer(torch.optim.Optimizer):
             if (table := table_of(handle)) is not None
         ]
 
+    def _take_over(self, handle: Tensor, table: Table, settings: Optimizer) -> None:
+        if table._trainer != LOADED or not _goes_on(table, settings):
+            table._reset_optimizer(settings)
+        self._claim(handle, table)
+
     def _claim(self, handle: Tensor, table: Table) -> None:
         table._trainer = self.state[handle]["token"] = _Token()
 
     def _check_owner(self, handle: Tensor, table: Table) -> None:
         state = self.state.get(handle)
-        if state and state["token"] is not table._trainer:
+        if state and table._trainer not in (state["token"], LOADED):
             raise RuntimeError(
                 f"Another optimizer has since stepped {table!r}, and a table holds the state of "
                 "one optimizer only. Train each table with one optimizer at a time."
             )
+
+
+def gradients(parameters: list[Tensor]) -> list[Tensor]:
+    return [p.grad for p in parameters if p.grad is not None]
+
+
+@functools.cache
+def _names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
+def _goes_on(table: Table, settings: Optimizer) -> bool:
+    """Return whether these settings can go on with the state that the table holds."""
+    held = table.optimizer
+    return type(held) is type(settings) and held.state_names == settings.state_names
 
 
 class _Token:

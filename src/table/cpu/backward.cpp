@@ -62,7 +62,7 @@ Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t
                   dim);
 }
 
-void weight_gradients(const float* source, std::size_t dim, const Bags& bags, const float* grads,
+void weight_gradients(Source source, std::size_t dim, const Bags& bags, const float* grads,
                       float* out) {
   const Plan plan = plan_for(Operation::reduce, dim);
   const Segments segments{.source = source,
@@ -74,13 +74,13 @@ void weight_gradients(const float* source, std::size_t dim, const Bags& bags, co
   });
 }
 
-void update(const Terms& terms, const Step& step, std::size_t dim, float* values, float* state) {
+void update(const Terms& terms, const Step& step, std::size_t dim, const Trained& to) {
   const Kernels& kernel = kernels();
   const Plan plan = plan_for(Operation::update, dim);
   if (terms.coalesced) {
     parallel_for(terms.rows.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
-      kernel.update(plan, step, &terms.rows[begin], end - begin, end - begin,
-                    terms.values + (begin * dim), values, state);
+      kernel.update(plan, step, to, &terms.rows[begin], end - begin, end - begin,
+                    terms.values + (begin * dim));
     });
     return;
   }
@@ -92,7 +92,7 @@ void update(const Terms& terms, const Step& step, std::size_t dim, float* values
     for (std::size_t at = 0; at < end; at += plan.block) {
       const std::size_t count = std::min(plan.block, end - at);
       kernel.sum(sum_plan, groups.terms, at, at + count, false, sums);
-      kernel.update(plan, step, &groups.rows[at], count, end - at, sums, values, state);
+      kernel.update(plan, step, to, &groups.rows[at], count, end - at, sums);
     }
   });
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "table/cpu/forward.h"
-#include "table/formulas/step.h"
+#include "table/cpu/kernels.h"
 #include "table/gradient_part.h"
 
 namespace keyrow::cpu {
@@ -12,10 +12,10 @@ Gradient::Part coalesce(const Terms& terms, std::size_t dim);
 Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
                              std::span<const float> grads, std::size_t dim);
 
-void weight_gradients(const float* source, std::size_t dim, const Bags& bags, const float* grads,
+void weight_gradients(Source source, std::size_t dim, const Bags& bags, const float* grads,
                       float* out);
 
 // Steps each row of `terms` once. All memory is taken before the first row changes.
-void update(const Terms& terms, const Step& step, std::size_t dim, float* values, float* state);
+void update(const Terms& terms, const Step& step, std::size_t dim, const Trained& to);
 
 }  // namespace keyrow::cpu

@@ -18,6 +18,13 @@ struct alignas(64) Bucket {
   Row rows[slots];
   std::uint32_t used : 8;
   std::uint32_t passed : 24;  // Keys that found this bucket full and lie in a later one.
+
+  [[gnu::always_inline]] void remove(unsigned slot) {
+    const unsigned last = --used;
+    keys[slot] = keys[last];
+    rows[slot] = rows[last];
+    rows[last] = absent_row;
+  }
 };
 static_assert(sizeof(Bucket) == 64);
 

@@ -5,14 +5,14 @@
 
 namespace keyrow::cpu {
 
-void gather(const float* source, std::size_t dim, std::span<const Row> rows, float* out) {
+void gather(Source source, std::size_t dim, std::span<const Row> rows, Target out) {
   const Plan plan = plan_for(Operation::copy, dim);
   parallel_for(rows.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
     kernels().copy(plan, source, &rows[begin], out + (begin * dim), nullptr, end - begin);
   });
 }
 
-void pool(const float* source, std::size_t dim, const Bags& bags, Pooling mode, float* out,
+void pool(Source source, std::size_t dim, const Bags& bags, Pooling mode, float* out,
           std::uint32_t* winners) {
   const Plan plan = plan_for(Operation::reduce, dim);
   const Segments segments{.source = source,

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "keyrow/gradient.h"
+#include "table/cpu/elements.h"
 #include "table/row.h"
 
 namespace keyrow::cpu {
@@ -15,10 +16,10 @@ struct Bags {
   std::span<const float> weights;  // Empty for none.
 };
 
-void gather(const float* source, std::size_t dim, std::span<const Row> rows, float* out);
+void gather(Source source, std::size_t dim, std::span<const Row> rows, Target out);
 
 // For max, `winners` may be set to get the position of the key behind each element of `out`.
-void pool(const float* source, std::size_t dim, const Bags& bags, Pooling mode, float* out,
+void pool(Source source, std::size_t dim, const Bags& bags, Pooling mode, float* out,
           std::uint32_t* winners);
 
 }  // namespace keyrow::cpu

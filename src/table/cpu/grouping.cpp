@@ -24,7 +24,7 @@ std::uint32_t low_bits(unsigned count) { return (std::uint32_t{1} << count) - 1;
 unsigned bits_in(std::size_t value) { return static_cast<unsigned>(std::bit_width(value)); }
 
 unsigned pile_bits_for(std::size_t size, std::size_t dim) {
-  const std::size_t for_threads = Ranges(size, plan_for(Operation::update, dim).grain).count();
+  const std::size_t for_threads = range_count(size, plan_for(Operation::update, dim).grain);
   return std::min(bits_in(std::max(size / pile_size, for_threads - 1)), widest_digit);
 }
 
@@ -72,7 +72,7 @@ bool is_detailed(const Terms& terms) {
 }  // namespace
 
 Grouping::Grouping(std::size_t size, std::size_t dim, bool detailed)
-    : run_bits_(bits_in(run_floats / dim / 2)),
+    : run_bits_(bits_in(std::max<std::size_t>(run_floats / dim / 2, first_row - 1))),
       pile_bits_(pile_bits_for(size, dim)),
       workers_(std::min<std::size_t>(piles(), num_threads())),
       dealers_(std::clamp<std::size_t>(size / (2 * pile_size), 1, workers_)),
@@ -115,9 +115,9 @@ Groups Grouping::sort(std::size_t pile, std::size_t worker, bool keep) noexcept 
                                                        : (workers_ * private_size_) + begin + pile;
 
   auto sorted = radix_sort({dealt_.data() + begin, size}, &sorted_[at], &spare_[at]);
-  if (pile == 0) {
+  if (pile == 0) {  // The first run has the rows that belong to no key.
     sorted = {
-        std::ranges::partition_point(sorted, [](Item item) { return key_of(item) == absent_row; }),
+        std::ranges::partition_point(sorted, [](Item item) { return key_of(item) < first_row; }),
         sorted.end()};
   }
   const std::span rows(&rows_[at], find_starts(sorted, &rows_[at], &starts_[at]));
@@ -130,7 +130,7 @@ Groups Grouping::sort(std::size_t pile, std::size_t worker, bool keep) noexcept 
   std::ranges::transform(sorted, payloads.begin(),
                          [](Item item) { return static_cast<std::uint32_t>(item); });
 
-  Segments segments{.source = terms_.values,
+  Segments segments{.source = {terms_.values},
                     .rows = payloads.data(),
                     .entries = payloads.size(),
                     .starts = &starts_[at]};

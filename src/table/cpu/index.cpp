@@ -4,7 +4,6 @@
 #include <bit>
 #include <random>
 
-#include "runtime/error.h"
 #include "runtime/parallel.h"
 #include "table/cpu/kernels.h"
 
@@ -14,6 +13,7 @@ namespace {
 // At 3 keys in 5 slots, about 5% of keys lie past their home bucket.
 constexpr std::size_t most_keys_per_bucket = 3;
 constexpr std::size_t probe_grain = 2048;
+constexpr std::size_t buckets_per_discard = std::size_t{1} << 16;
 
 unsigned bits_for(std::size_t keys) {
   const std::size_t buckets = (keys + most_keys_per_bucket - 1) / most_keys_per_bucket;
@@ -25,26 +25,28 @@ std::uint64_t random_salt() {
   return std::uniform_int_distribution<std::uint64_t>()(source);
 }
 
-template <class F>
-void each_entry(const Buckets& buckets, const F& visit) {
-  for (const Bucket& bucket : std::span(buckets.at, buckets.count())) {
-    for (unsigned slot = 0; slot < bucket.used; ++slot) visit(bucket.keys[slot], bucket.rows[slot]);
-  }
-}
-
 }  // namespace
 
-Index::Index(std::size_t capacity)
-    : buckets_{.at = nullptr, .bits = 0, .salt = random_salt()}, fewest_bits_(bits_for(capacity)) {
-  rehash(fewest_bits_);
+Index::Index(std::size_t capacity, std::optional<Key> padding_key)
+    : pages_(sizeof(Bucket) << bits_for(capacity)),
+      buckets_{.at = static_cast<Bucket*>(pages_.data()),
+               .bits = bits_for(capacity),
+               .salt = random_salt()},
+      fewest_bits_(buckets_.bits) {
+  if (padding_key) buckets_.place(buckets_.home(*padding_key), *padding_key, padding_row);
 }
 
 void Index::rehash(unsigned bits) {
   Pages pages(sizeof(Bucket) << bits);
   const Buckets fresh{
       .at = static_cast<Bucket*>(pages.data()), .bits = bits, .salt = buckets_.salt};
-  if (size_ != 0) {
-    each_entry(buckets_, [&](Key key, Row row) { fresh.place(fresh.home(key), key, row); });
+  for (std::size_t at = 0; at < buckets_.count(); ++at) {
+    const Bucket& bucket = buckets_.at[at];
+    for (unsigned slot = 0; slot < bucket.used; ++slot) {
+      fresh.place(fresh.home(bucket.keys[slot]), bucket.keys[slot], bucket.rows[slot]);
+    }
+    // Both arrays are walked in order, so the peak is little more than the larger one.
+    if ((at + 1) % buckets_per_discard == 0) pages_.discard((at + 1) * sizeof(Bucket));
   }
   pages_ = std::move(pages);
   buckets_ = fresh;
@@ -60,32 +62,17 @@ std::size_t Index::find(std::span<const Key> keys, std::span<Row> rows) const {
 }
 
 std::span<const Key> Index::insert(std::span<const Key> keys, std::span<Row> rows,
-                                   std::span<Key> room) {
-  if (size_ + room.size() > max_table_rows) {
-    fail<std::length_error>("a table holds at most ", max_table_rows, " rows; this one has ", size_,
-                            ", and ", room.size(), " keys are new");
-  }
+                                   std::span<const Row> vacant, std::span<Key> room) {
   if (const unsigned bits = bits_for(size_ + room.size()); bits > buckets_.bits) rehash(bits);
-  const std::size_t next = size_ + 1;
   const std::size_t added =
-      kernels().insert(buckets_, keys.data(), keys.size(), next, rows.data(), room.data()) - next;
+      kernels().insert(buckets_, keys.data(), keys.size(), vacant.data(), rows.data(), room.data());
   size_ += added;
   return room.first(added);
 }
 
-void Index::truncate(std::size_t size) noexcept {
-  // The latest keys are last in their buckets, and no older key had to pass them.
-  for (std::size_t at = 0; at < buckets_.count(); ++at) {
-    Bucket& bucket = buckets_.at[at];
-    while (bucket.used != 0 && bucket.rows[bucket.used - 1] > size) {
-      const unsigned slot = --bucket.used;
-      for (auto b = buckets_.home(bucket.keys[slot]); b != at; b = buckets_.next(b)) {
-        --buckets_.at[b].passed;
-      }
-      bucket.rows[slot] = absent_row;
-    }
-  }
-  size_ = size;
+void Index::erase(std::span<const Key> keys) noexcept {
+  kernels().erase(buckets_, keys.data(), keys.size());
+  size_ -= keys.size();
 }
 
 void Index::trim() noexcept {
@@ -95,12 +82,6 @@ void Index::trim() noexcept {
     rehash(bits);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the larger array serves too.
   }
-}
-
-Buffer<Key> Index::keys() const {
-  Buffer<Key> keys(size_);
-  each_entry(buckets_, [&](Key key, Row row) { keys[row - 1] = key; });
-  return keys;
 }
 
 }  // namespace keyrow::cpu

@@ -1,18 +1,20 @@
 // The hash index from keys to row numbers.
 #pragma once
 
+#include <optional>
 #include <span>
 
-#include "keyrow/table.h"
+#include "keyrow/options.h"
 #include "runtime/pages.h"
 #include "table/cpu/buckets.h"
 
 namespace keyrow::cpu {
 
-// Rows are numbered from 1 in order of first appearance, whatever the salt or the thread count.
+// The caller hands out the row numbers, so none depends on the salt or the thread count.
 class Index {
  public:
-  explicit Index(std::size_t capacity);
+  // The padding key is in the index for good, as padding_row, and does not count in its size.
+  Index(std::size_t capacity, std::optional<Key> padding_key);
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t nbytes() const { return pages_.size(); }
@@ -20,18 +22,17 @@ class Index {
   // Returns the number of absent keys.
   std::size_t find(std::span<const Key> keys, std::span<Row> rows) const;
 
-  // Adds the keys that find() left absent, and fills in their rows. `room` has one element for
-  // each. Returns the distinct new keys, in row order, at its front.
-  std::span<const Key> insert(std::span<const Key> keys, std::span<Row> rows, std::span<Key> room);
+  // Adds the keys that find() left absent, and fills in their rows. `vacant` and `room` have one
+  // element for each. The distinct new keys get the first rows of `vacant` in order of appearance,
+  // and are returned at the front of `room`.
+  std::span<const Key> insert(std::span<const Key> keys, std::span<Row> rows,
+                              std::span<const Row> vacant, std::span<Key> room);
 
-  // Takes back the latest insertions, down to this size.
-  void truncate(std::size_t size) noexcept;
+  // The keys must be distinct and present.
+  void erase(std::span<const Key> keys) noexcept;
 
-  // Gives back the room that insert() made for keys which turned out to be duplicates.
+  // Gives back the room of erased keys, and of absent ones that turned out to be duplicates.
   void trim() noexcept;
-
-  // In row order.
-  [[nodiscard]] Buffer<Key> keys() const;
 
  private:
   void rehash(unsigned bits);

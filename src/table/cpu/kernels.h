@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "table/cpu/buckets.h"
+#include "table/cpu/elements.h"
 #include "table/formulas/first_value.h"
 #include "table/formulas/step.h"
 #include "table/plan.h"
@@ -15,7 +16,7 @@ namespace keyrow::cpu {
 // Segment s is the entries starts[s] up to starts[s + 1], and entry i is the row source[rows[i]].
 // Bags have this form, and so do the gradients of duplicate keys.
 struct Segments {
-  const float* source;
+  Source source;
   const std::uint32_t* rows;
   std::size_t entries;
   const std::uint32_t* starts;
@@ -25,19 +26,41 @@ struct Segments {
   const std::uint32_t* names = nullptr;
 };
 
+// The arrays that a step changes.
+struct Trained {
+  Target values;
+  Target state;
+  RowInfo* infos;
+  bool mark;           // Whether to set RowInfo::changed.
+  bool stochastic;     // How 16-bit values are rounded.
+  std::uint64_t seed;  // Of this step's rounding.
+};
+
+// One inserting call, and the share of its rows that one thread notes.
+struct Use {
+  std::uint64_t clock;
+  std::uint64_t increment;
+  std::uint32_t share;
+  std::uint32_t shares;  // A power of two.
+};
+
 // Each `begin` and `end` is a range of the row list or of the segments. Reductions write segment
 // `begin` to the start of `out`.
 struct Kernels {
   // Returns the number of absent keys.
   std::size_t (*find)(const Buckets&, const std::int64_t* keys, std::size_t count, Row* rows);
-  // Adds the keys whose rows are absent_row, as rows from `next` on. Returns the first row that is
-  // still free.
+  // Adds the keys whose rows are absent_row, and gives them the rows of `vacant` in turn. Returns
+  // the number of distinct ones, which it lists in `new_keys`.
   std::size_t (*insert)(const Buckets&, const std::int64_t* keys, std::size_t count,
-                        std::size_t next, Row* rows, std::int64_t* new_keys);
+                        const Row* vacant, Row* rows, std::int64_t* new_keys);
+  // The keys must be distinct and present.
+  void (*erase)(const Buckets&, const std::int64_t* keys, std::size_t count);
+  void (*use)(const Use&, const Row* rows, std::size_t count, RowInfo* infos);
 
-  // to[to_rows[i]] = from[from_rows[i]]. A null to_rows stands for 0, 1, 2 and so on.
-  void (*copy)(const Plan&, const float* from, const Row* from_rows, float* to, const Row* to_rows,
+  // to[to_rows[i]] = from[from_rows[i]], rounded to nearest. A null list stands for 0, 1, 2 and so on.
+  void (*copy)(const Plan&, Source from, const Row* from_rows, Target to, const Row* to_rows,
                std::size_t count);
+  // The first values of these keys, one row after the other.
   void (*fill)(const Plan&, const Draw&, std::uint64_t seed, const std::int64_t* keys,
                std::size_t count, float* out);
 
@@ -51,8 +74,8 @@ struct Kernels {
               float* out);
 
   // Steps `count` rows. It may prefetch by the first `known` row numbers.
-  void (*update)(const Plan&, const Step&, const Row* rows, std::size_t count, std::size_t known,
-                 const float* grads, float* values, float* state);
+  void (*update)(const Plan&, const Step&, const Trained&, const Row* rows, std::size_t count,
+                 std::size_t known, const float* grads);
 };
 
 // Those of instruction_set().

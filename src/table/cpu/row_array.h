@@ -1,30 +1,36 @@
-// A dense, growing array of rows.
+// Dense arrays that grow with the number of rows. Elements start as zeros.
 #pragma once
 
 #include <algorithm>
 
 #include "runtime/pages.h"
+#include "table/cpu/elements.h"
 
 namespace keyrow::cpu {
 
-// Rows start as zeros. There is always room for absent_row.
+// Growth copies nothing, so it can go in small steps and claim little address space.
+inline void reserve_bytes(Pages& pages, std::size_t bytes) {
+  if (bytes > pages.size()) pages.grow(std::max(bytes, pages.size() + (pages.size() / 4)));
+}
+
 class RowArray {
  public:
-  RowArray(std::size_t width, std::size_t keys) : width_(width) { reserve(keys); }
-
-  void reserve(std::size_t keys) {
-    const std::size_t bytes = (keys + 1) * width_ * sizeof(float);
-    // Growth copies nothing, so it can go in small steps and claim little address space.
-    if (bytes > pages_.size()) pages_.grow(std::max(bytes, pages_.size() + (pages_.size() / 4)));
+  RowArray(std::size_t width, Dtype dtype, std::size_t rows) : width_(width), dtype_(dtype) {
+    reserve(rows);
   }
 
+  void reserve(std::size_t rows) { reserve_bytes(pages_, rows * row_bytes()); }
+
   [[nodiscard]] std::size_t width() const { return width_; }
-  [[nodiscard]] float* row(std::size_t number) const {
-    return static_cast<float*>(pages_.data()) + (number * width_);
+  [[nodiscard]] Dtype dtype() const { return dtype_; }
+  [[nodiscard]] std::size_t row_bytes() const { return width_ * size_of(dtype_); }
+  [[nodiscard]] Target row(std::size_t number) const {
+    return Target{.data = pages_.data(), .dtype = dtype_} + (number * width_);
   }
 
  private:
   std::size_t width_;
+  Dtype dtype_;
   Pages pages_;
 };
 

@@ -1,116 +1,92 @@
 #include "table/cpu/store.h"
 
-#include "runtime/parallel.h"
+#include <cstring>
+
 #include "table/cpu/backward.h"
-#include "table/cpu/grouping.h"
 #include "table/cpu/kernels.h"
+#include "table/settings.h"
 
 namespace keyrow::cpu {
-namespace {
 
-Buffer<float> copy_of(const RowArray& array, std::size_t keys) {
-  return Buffer<float>(std::span<const float>(array.row(1), keys * array.width()));
+Store::Store(std::size_t dim, const TableOptions& options)
+    : options_(options),
+      draw_(draw_for(options.init)),
+      roster_({.capacity = options.capacity,
+               .limit = options.max_rows,
+               .eviction = options.eviction,
+               .padding_key = options.padding_key}),
+      waiting_({.limit = waiting_limit(options)}),
+      values_(dim, options.dtype, first_row + options.capacity),
+      state_(state_for(options)) {
+  kernels();  // An unusable CPU or KEYROW_ISA is reported here, and not from inside a thread.
+  fill_absent_row();
 }
 
-}  // namespace
-
-Store::Store(const Settings& settings)
-    : settings_(settings),
-      index_(settings.capacity),
-      values_(settings.dim, settings.capacity),
-      state_(settings.dim * settings.slots, settings.capacity) {
-  kernels();  // An unusable CPU or KEYROW_ISA is reported here, and not from inside a thread.
+RowArray Store::state_for(const TableOptions& options) const {
+  return {state_layout(options).width(dim()), stored_state_dtype(options),
+          std::max(roster_.infos().size(), first_row + options_.capacity)};
 }
 
 std::size_t Store::nbytes() const {
-  return index_.nbytes() + (size() * (values_.width() + state_.width()) * sizeof(float));
+  const std::size_t rows = roster_.infos().size() - first_row;
+  return roster_.nbytes() + waiting_.nbytes() + (rows * (values_.row_bytes() + state_.row_bytes()));
 }
 
-Buffer<Row> Store::find(std::span<const Key> keys) const {
-  Buffer<Row> rows(keys.size());
-  index_.find(keys, rows);
-  return rows;
+void Store::fill_absent_row() noexcept {
+  float row[max_dim];
+  std::fill_n(row, dim(), static_cast<float>(options_.default_value));
+  kernels().copy(plan_for(Operation::copy, dim()), {row}, nullptr, values_.row(0), &absent_row, 1);
 }
 
-Buffer<Row> Store::admit(std::span<const Key> keys, bool initialize) {
-  Buffer<Row> rows(keys.size());
-  const std::size_t absent = index_.find(keys, rows);
-  if (absent == 0) return rows;
-
-  const std::size_t old_size = size();
-  Buffer<Key> room(absent);
-  const auto added = index_.insert(keys, rows, room);
-  try {
-    values_.reserve(size());
-    state_.reserve(size());
-  } catch (...) {
-    index_.truncate(old_size);
-    index_.trim();
-    throw;
+// absent_row is a copy of the default key's row, so readers need not look that key up.
+void Store::follow_default_key() noexcept {
+  if (!options_.default_key) return;
+  const Row before = default_row_;
+  roster_.find({&*options_.default_key, 1}, {&default_row_, 1});
+  if (default_row_ != absent_row) {
+    std::memcpy(values_.row(absent_row).data, values_.row(default_row_).data, values_.row_bytes());
+  } else if (before != absent_row) {
+    fill_absent_row();
   }
-  index_.trim();
-
-  const Plan plan = plan_for(Operation::fill, settings_.dim);
-  parallel_for(initialize ? added.size() : 0, plan.grain, [&](std::size_t begin, std::size_t end) {
-    kernels().fill(plan, settings_.draw, settings_.seed, &added[begin], end - begin,
-                   values_.row(old_size + 1 + begin));
-  });
-  return rows;
+  version_ += static_cast<unsigned>(default_row_ != before);
 }
 
-void Store::write(std::span<const Key> keys, const float* from, const RowArray& to,
-                  bool initialize) {
-  Grouping grouping(keys.size(), to.width(), false);
-  const auto rows = admit(keys, initialize);
-  grouping.deal({.rows = rows});
-  const Plan plan = plan_for(Operation::copy, to.width());
-  grouping.each(false, [&](std::size_t, const Groups& groups) {
-    std::uint32_t last[512];
-    for (std::size_t at = 0; at < groups.rows.size(); at += std::size(last)) {
-      const std::size_t count = std::min(std::size(last), groups.rows.size() - at);
-      for (std::size_t i = 0; i < count; ++i)
-        last[i] = groups.terms.rows[groups.terms.starts[at + i + 1] - 1];
-      kernels().copy(plan, from, last, to.row(0), &groups.rows[at], count);
-    }
-  });
+std::size_t Store::erase(std::span<const Key> keys) {
+  const auto rows = roster_.find(keys);
+  const auto seats = waiting_.find(keys.first(waiting_.size() != 0 ? keys.size() : 0));
+  return remove(rows, seats);
 }
 
-void Store::assign(std::span<const Key> keys, const float* values) {
-  write(keys, values, values_, false);
+std::size_t Store::expire(std::uint64_t calls) {
+  const auto unused = [&](const RowInfo& info) { return clock_ - info.last_use >= calls; };
+  return remove(roster_.select(unused), waiting_.select(unused));
 }
 
-void Store::update(const Terms& terms, const Step& step) {
-  cpu::update(terms, step, settings_.dim, values_.row(0), state_.row(0));
+std::size_t Store::remove(std::span<const Row> rows, std::span<const Row> seats) {
+  roster_.make_room(rows.size());
+  waiting_.make_room(seats.size());
+  waiting_.remove(seats);
+  const std::size_t removed = roster_.remove(rows);
+  follow_default_key();
+  return removed;
 }
 
-void Store::reset_state(std::size_t slots, std::span<const Key> keys, const float* state) {
-  RowArray old =
-      std::exchange(state_, RowArray(settings_.dim * slots, std::max(size(), settings_.capacity)));
-  try {
-    write(keys, state, state_, true);
-  } catch (...) {
-    state_ = std::move(old);
-    throw;
-  }
-  settings_.slots = slots;
+void Store::update(const Terms& terms, const Optimizer& optimizer, std::uint64_t t, bool mark) {
+  cpu::update(terms, step_for(optimizer, t), dim(),
+              {.values = values_.row(0),
+               .state = state_.row(0),
+               .infos = roster_.infos().data(),
+               .mark = mark,
+               .stochastic = options_.rounding == Rounding::stochastic,
+               .seed = row_stream(~options_.seed, static_cast<std::int64_t>(t))});
+  state_is_zero_ = false;
+  ++version_;
+  follow_default_key();
 }
 
-void Store::replace(std::span<const Key> keys, const float* values, std::uint64_t seed,
-                    bool keep_state) {
-  Store fresh(settings_);
-  fresh.settings_.seed = seed;
-  fresh.assign(keys, values);
-  if (keep_state) {
-    gather(state_.row(0), state_.width(), find(fresh.index_.keys()), fresh.state_.row(1));
-  }
-  *this = std::move(fresh);
-}
-
-Rows Store::export_rows(const ExportOptions& options) const {
-  return {.keys = index_.keys(),
-          .values = copy_of(values_, options.values ? size() : 0),
-          .state = copy_of(state_, options.state ? size() : 0),
-          .state_slots = slots()};
+void Store::mark_saved() noexcept {
+  roster_.mark_saved();
+  waiting_.mark_saved();
 }
 
 }  // namespace keyrow::cpu

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "keyrow/optimizer.h"
+
 namespace keyrow {
 
 // The settings and bias corrections of one step, folded into float factors.
@@ -19,10 +21,11 @@ struct AdamWFactors {
 
 template <bool Amsgrad>
 struct AdamWStep : AdamWFactors {
+  static constexpr StateSlot layout[] = {{"m"}, {"v", true}, {"max_v", true}};
   static constexpr std::size_t slots = Amsgrad ? 3 : 2;
 
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V (&state)[slots], const V& g) const {
+  [[gnu::always_inline]] void operator()(V& w, V* state, const V& g) const {
     V& m = state[0];
     V& v = state[1];
     m = fma(g, gain1, m * beta1);

@@ -1,4 +1,4 @@
-// Finds and inserts keys a block at a time, so that many cache misses are in flight at once.
+// Finds, inserts and erases keys a block at a time, so that many cache misses are in flight at once.
 #include "table/cpu/kernels/target.h"
 
 namespace keyrow::cpu::KEYROW_TARGET {
@@ -7,10 +7,15 @@ namespace {
 constexpr std::size_t block = 512;
 constexpr std::size_t ahead = 32;
 
+// A bit for each slot that holds the key. That may be a free slot, after all those in use.
+KEYROW_INLINE unsigned slots_with(const Bucket& bucket, std::int64_t key) {
+  const auto words = reg::load<8>(reinterpret_cast<const std::int64_t*>(&bucket));
+  return static_cast<unsigned>(to_bits(words == key)) & ((1U << Bucket::slots) - 1);
+}
+
 // The key's row if it is in this bucket, else absent_row.
 KEYROW_INLINE Row match(const Bucket& bucket, std::int64_t key) {
-  const auto words = reg::load<8>(reinterpret_cast<const std::int64_t*>(&bucket));
-  const auto hits = static_cast<unsigned>(to_bits(words == key)) & ((1U << Bucket::slots) - 1);
+  const unsigned hits = slots_with(bucket, key);
   // With no hit this reads the last slot and masks it away, which spares a branch.
   const Row row = bucket.rows[std::countr_zero(hits | (1U << (Bucket::slots - 1)))];
   return row & -static_cast<Row>(hits != 0);
@@ -50,9 +55,10 @@ KEYROW_INLINE std::size_t positions_of(T wanted, const T* values, std::size_t co
 }
 
 KEYROW_INLINE Row follow(const Buckets& buckets, std::size_t at, std::int64_t key) {
-  for (;; at = buckets.next(at)) {
+  // After erasures each bucket of a tiny index may have been passed, so one lap is the limit.
+  for (std::size_t left = buckets.count();; at = buckets.next(at)) {
     const Row row = match(buckets.at[at], key);
-    if ((row != absent_row) | (buckets.at[at].passed == 0)) return row;
+    if ((row != absent_row) | (buckets.at[at].passed == 0) | (--left == 0)) return row;
   }
 }
 
@@ -94,8 +100,9 @@ std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t cou
 }
 
 std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t count,
-                   std::size_t next, Row* rows, std::int64_t* new_keys) {
+                   const Row* vacant, Row* rows, std::int64_t* new_keys) {
   const Buckets buckets = index;
+  std::size_t added = 0;
   for (std::size_t start = 0; start < count; start += block) {
     std::uint32_t absent[block];
     const std::size_t absent_count =
@@ -106,14 +113,53 @@ std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t c
           const std::int64_t key = keys[start + absent[a]];
           Row row = follow(buckets, home, key);  // It may have come earlier in this batch.
           if (row == absent_row) {
-            row = static_cast<Row>(next++);
+            row = vacant[added];
             buckets.place(home, key, row);
-            *new_keys++ = key;
+            new_keys[added++] = key;
           }
           rows[start + absent[a]] = row;
         });
   }
-  return next;
+  return added;
+}
+
+void erase(const Buckets& index, const std::int64_t* keys, std::size_t count) {
+  const Buckets buckets = index;
+  for (std::size_t start = 0; start < count; start += block) {
+    each_home(
+        buckets, std::min(block, count - start),
+        [&](std::size_t i) KEYROW_LAMBDA { return keys[start + i]; },
+        [&](std::size_t i, std::size_t at) KEYROW_LAMBDA {
+          for (;; at = buckets.next(at)) {
+            Bucket& bucket = buckets.at[at];
+            const unsigned slot = std::countr_zero(slots_with(bucket, keys[start + i]));
+            if (slot < bucket.used) return bucket.remove(slot);
+            --bucket.passed;
+          }
+        });
+  }
+}
+
+void use(const Use& call, const Row* rows, std::size_t count, RowInfo* infos) {
+  const auto [clock, increment, share, shares] = call;
+  for (std::size_t start = 0; start < count; start += block) {
+    const std::size_t size = std::min(block, count - start);
+    // Four rows in turn go to each share, so that two threads never write one pair of cache lines.
+    Row mine[block + reg::reg_tensor<Row>::lanes];
+    std::size_t found = 0;
+    reg::each_register<Row>(size, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
+      const auto lanes = reg::load(rows + start + at, mask);
+      const auto wanted = ((lanes >> 2) & (shares - 1)) == share;
+      store(mine + found, compress(lanes.with_mask(wanted)).unmasked());
+      found += count_true(wanted);
+    });
+    for (std::size_t i = 0; i < std::min(found, ahead); ++i) __builtin_prefetch(infos + mine[i], 1);
+    for (std::size_t i = 0; i < found; ++i) {
+      __builtin_prefetch(infos + mine[std::min(i + ahead, found - 1)], 1);
+      infos[mine[i]].counter += increment;
+      infos[mine[i]].last_use = clock;
+    }
+  }
 }
 
 }  // namespace keyrow::cpu::KEYROW_TARGET

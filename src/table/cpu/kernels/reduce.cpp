@@ -1,5 +1,5 @@
 // Reductions over segments of rows, accumulated in registers.
-#include "table/cpu/kernels/strips.h"
+#include "table/cpu/kernels/access.h"
 
 namespace keyrow::cpu::KEYROW_TARGET {
 namespace {
@@ -9,24 +9,35 @@ namespace {
 constexpr std::size_t run_length = 256;
 
 // Reads the strips of entries, and fetches the same strip of a later entry.
+template <bool Narrow>
 struct Reader : Segments {
   std::size_t ahead;
 
   template <std::size_t N>
   [[nodiscard]] KEYROW_INLINE auto strip(std::size_t entry, std::size_t dim,
                                          std::size_t column) const {
-    prefetch<N>(source + (rows[std::min(entry + ahead, entries - 1)] * dim) + column);
-    return reg::load<N>(source + (rows[entry] * dim) + column);
+    const Access<Source, Narrow> in{source};
+    in.template fetch<N>((rows[std::min(entry + ahead, entries - 1)] * dim) + column);
+    return in.template load<N>((rows[entry] * dim) + column);
   }
 };
+
+// Calls kernel(strips, reader).
+template <std::size_t Widest, class F>
+KEYROW_INLINE void with_reader(const Plan& plan, const Segments& segments, const F& kernel) {
+  with_access<Widest>(plan, segments.source.dtype != Dtype::float32,
+                      [=, ahead = plan.prefetch](auto strips, auto narrow) KEYROW_LAMBDA {
+                        kernel(strips, Reader<narrow>{segments, ahead});
+                      });
+}
 
 // add(total, strip, entry, element) adds one entry's strip, which starts at `element` of the
 // source.
 template <class Add>
 KEYROW_INLINE void sum_with(const Plan& plan, const Segments& segments, std::size_t begin,
                             std::size_t end, bool mean, float* out, const Add& add) {
-  with_strips<accumulator_floats>(
-      plan, [=, in = Reader{segments, plan.prefetch}](auto strips) KEYROW_LAMBDA {
+  with_reader<accumulator_floats>(
+      plan, segments, [=](auto strips, const auto& in) KEYROW_LAMBDA {
         float* row = out;
         for (std::size_t s = begin; s < end; ++s, row += strips.dim) {
           const std::size_t first = in.starts[s];
@@ -75,8 +86,8 @@ void sum(const Plan& plan, const Segments& segments, std::size_t begin, std::siz
 
 void max(const Plan& plan, const Segments& segments, std::size_t begin, std::size_t end, float* out,
          std::uint32_t* winners) {
-  with_strips<accumulator_floats / 2>(
-      plan, [=, in = Reader{segments, plan.prefetch}](auto strips) KEYROW_LAMBDA {
+  with_reader<accumulator_floats / 2>(
+      plan, segments, [=](auto strips, const auto& in) KEYROW_LAMBDA {
         for (std::size_t s = begin; s < end; ++s) {
           const std::uint32_t first = in.starts[s];
           const std::uint32_t last = in.starts[s + 1];
@@ -101,8 +112,8 @@ void max(const Plan& plan, const Segments& segments, std::size_t begin, std::siz
 
 void dot(const Plan& plan, const Segments& segments, std::size_t begin, std::size_t end,
          const float* grads, float* out) {
-  with_strips<4 * line_floats>(
-      plan, [=, in = Reader{segments, plan.prefetch}](auto strips) KEYROW_LAMBDA {
+  with_reader<4 * line_floats>(
+      plan, segments, [=](auto strips, const auto& in) KEYROW_LAMBDA {
         for (std::size_t s = begin; s < end; ++s) {
           for (std::size_t i = in.starts[s]; i < in.starts[s + 1]; ++i) {
             float total = 0;

@@ -1,21 +1,30 @@
 // Kernels that write whole rows: copies and first values.
-#include "table/cpu/kernels/strips.h"
+#include "table/cpu/kernels/access.h"
 
 namespace keyrow::cpu::KEYROW_TARGET {
 
-void copy(const Plan& plan, const float* from, const Row* from_rows, float* to, const Row* to_rows,
+void copy(const Plan& plan, Source from, const Row* from_rows, Target to, const Row* to_rows,
           std::size_t count) {
-  with_strips<4 * line_floats>(plan, [=, ahead = plan.prefetch](auto strips) KEYROW_LAMBDA {
-    for (std::size_t i = 0; i < count; ++i) {
-      const float* const source = from + (from_rows[i] * strips.dim);
-      const float* const later = from + (from_rows[std::min(i + ahead, count - 1)] * strips.dim);
-      float* const target = to + ((to_rows != nullptr ? to_rows[i] : i) * strips.dim);
-      strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
-        prefetch<lanes>(later + column);
-        store(target + column, reg::load<lanes>(source + column));
+  const bool any_narrow = from.dtype != Dtype::float32 || to.dtype != Dtype::float32;
+  with_access<4 * line_floats>(
+      plan, any_narrow, [=, ahead = plan.prefetch](auto strips, auto narrow) KEYROW_LAMBDA {
+        const Access<Source, narrow> in{from};
+        const Access<Target, narrow> out{to};
+        const auto start = [&](const Row* rows, std::size_t i) KEYROW_LAMBDA {
+          return (rows != nullptr ? rows[i] : i) * strips.dim;
+        };
+        for (std::size_t i = 0; i < count; ++i) {
+          const std::size_t later = std::min(i + ahead, count - 1);
+          const std::size_t source = start(from_rows, i);
+          const std::size_t target = start(to_rows, i);
+          const std::size_t next = start(from_rows != nullptr ? from_rows : to_rows, later);
+          strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+            from_rows != nullptr ? in.template fetch<lanes>(next + column)
+                                 : out.template fetch<lanes, to_write>(next + column);
+            out.store(target + column, in.template load<lanes>(source + column));
+          });
+        }
       });
-    }
-  });
 }
 
 namespace {
@@ -42,7 +51,7 @@ void draw_in_place(const Formula draw, float* values, std::size_t count) {
 
 }  // namespace
 
-// New rows are adjacent, so the costly second phase runs at full width however narrow they are.
+// The rows are adjacent, so the costly second phase runs at full width however narrow they are.
 void fill(const Plan& plan, const Draw& any_draw, std::uint64_t seed, const std::int64_t* keys,
           std::size_t count, float* out) {
   for (std::size_t at = 0; at < count; at += plan.block) {

@@ -65,12 +65,11 @@ KEYROW_INLINE void with_strips(const Plan& plan, const F& kernel) {
 enum Intent : std::uint8_t { to_read, to_write };
 
 // The last element covers a strip that straddles one line more than its size needs.
-template <std::size_t N, Intent For = to_read>
-KEYROW_INLINE void prefetch(const void* strip) {
-  const auto* const floats = static_cast<const float*>(strip);
+template <std::size_t N, Intent For, class T>
+KEYROW_INLINE void prefetch(const T* strip) {
 #pragma GCC unroll 8
-  for (std::size_t i = 0; i < N; i += line_floats) __builtin_prefetch(floats + i, For);
-  if constexpr (N > 1) __builtin_prefetch(floats + N - 1, For);
+  for (std::size_t i = 0; i < N; i += 64 / sizeof(T)) __builtin_prefetch(strip + i, For);
+  if constexpr (N > 1) __builtin_prefetch(strip + N - 1, For);
 }
 
 }  // namespace keyrow::cpu::KEYROW_TARGET

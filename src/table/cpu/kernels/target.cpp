@@ -7,6 +7,8 @@ extern const Kernels KEYROW_KERNELS;
 const Kernels KEYROW_KERNELS = {
     .find = KEYROW_TARGET::find,
     .insert = KEYROW_TARGET::insert,
+    .erase = KEYROW_TARGET::erase,
+    .use = KEYROW_TARGET::use,
     .copy = KEYROW_TARGET::copy,
     .fill = KEYROW_TARGET::fill,
     .sum = KEYROW_TARGET::sum,

@@ -14,6 +14,8 @@ namespace keyrow::cpu::KEYROW_TARGET {
 
 std::remove_pointer_t<decltype(Kernels::find)> find;
 std::remove_pointer_t<decltype(Kernels::insert)> insert;
+std::remove_pointer_t<decltype(Kernels::erase)> erase;
+std::remove_pointer_t<decltype(Kernels::use)> use;
 std::remove_pointer_t<decltype(Kernels::copy)> copy;
 std::remove_pointer_t<decltype(Kernels::fill)> fill;
 std::remove_pointer_t<decltype(Kernels::sum)> sum;

@@ -1,0 +1,52 @@
+// What is chosen when a table is made, and the limits of each table.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "keyrow/initializer.h"
+#include "keyrow/optimizer.h"
+
+namespace keyrow {
+
+using Key = std::int64_t;
+
+inline constexpr std::size_t max_dim = 16384;
+inline constexpr std::size_t max_table_rows = (std::size_t{1} << 32) - 2;
+inline constexpr std::size_t max_batch = (std::size_t{1} << 31) - 1;  // Keys, or bags, in a call.
+
+// How numbers are stored. Arithmetic, arguments and results are always float32.
+enum class Dtype : std::uint8_t { float32, float16, bfloat16 };
+
+constexpr std::size_t size_of(Dtype dtype) { return dtype == Dtype::float32 ? 4 : 2; }
+
+// How a step's result becomes a 16-bit row. To nearest, a step under half the spacing is lost.
+enum class Rounding : std::uint8_t { stochastic, nearest };
+
+// Which row goes first: the least recently used, or the one with the lowest counter.
+enum class Eviction : std::uint8_t { lru, lfu };
+
+struct TableOptions {
+  std::optional<Optimizer> optimizer = std::nullopt;
+  Initializer init = Normal{};
+  std::uint64_t seed = 0;
+  std::size_t capacity = 0;  // Rows to reserve. The table grows past it.
+
+  Dtype dtype = Dtype::float32;
+  Dtype state_dtype = Dtype::float32;
+  Rounding rounding = Rounding::stochastic;
+
+  std::optional<std::size_t> max_rows = std::nullopt;
+  Eviction eviction = Eviction::lru;
+  std::uint64_t admit_after = 1;  // Sightings before a key gets a row.
+  // Keys that may wait for a row. By default 2^22, or with max_rows the larger of 4 max_rows and
+  // 2^16. Past it, the least recently seen lose their counters.
+  std::optional<std::size_t> max_waiting = std::nullopt;
+
+  std::optional<Key> padding_key = std::nullopt;  // Reads as zeros, and is left out of pooling.
+  double default_value = 0;                       // What an absent key reads as,
+  std::optional<Key> default_key = std::nullopt;  // unless this key has a row.
+};
+
+}  // namespace keyrow

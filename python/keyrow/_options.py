@@ -1,0 +1,91 @@
+"""The options of a table, in the form that the native library reads."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from keyrow._arguments import as_count
+from keyrow._arrays import as_integers
+from keyrow._settings import Initializer, Normal, Optimizer, as_optimizer, from_dict
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `keyrow.Table`. The native library checks their ranges."""
+
+    dtype: str = "float32"
+    device: str = "cpu"
+    optimizer: Optimizer | None = None
+    init: Initializer = Normal()
+    seed: int = 0
+    capacity: int = 0
+    state_dtype: str = "float32"
+    rounding: str = "stochastic"
+    max_rows: int | None = None
+    eviction: str = "lru"
+    admit_after: int = 1
+    max_waiting: int | None = None
+    padding_key: int | None = None
+    default: float = 0.0
+    default_key: int | None = None
+
+    @classmethod
+    def from_arguments(cls, **given: Any) -> Self:
+        """Check the types of what a user gave, and bring each to its one form."""
+        return cls(**{name: _CONVERSIONS.get(name, _same)(v, name) for name, v in given.items()})
+
+    @classmethod
+    def from_native(cls, options: dict[str, Any]) -> Self:
+        return cls(**{k: from_dict(v) if isinstance(v, dict) else v for k, v in options.items()})
+
+
+def check_device(device: object, name: str = "device") -> str:
+    if str(device) != "cpu":
+        raise ValueError(f'{name} must be "cpu", got {device!r}')
+    return "cpu"
+
+
+def _same(value: Any, name: str) -> Any:
+    return value
+
+
+def _dtype(dtype: object, name: str) -> str:
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def _init(init: object, name: str) -> Initializer:
+    if not isinstance(init, Initializer):
+        raise TypeError(f"{name} must be keyrow.Normal, Uniform or Constant, got {init!r}")
+    return init
+
+
+def _optimizer(optimizer: object, name: str) -> Optimizer | None:
+    return None if optimizer is None else as_optimizer(optimizer)
+
+
+def _limit(value: object, name: str) -> int | None:
+    return None if value is None else as_count(value, name)
+
+
+def _key(value: object, name: str) -> int | None:
+    if value is None:
+        return None
+    key = as_integers(value, name)
+    if key.ndim != 0:
+        raise TypeError(f"{name} must be one integer, got {value!r}")
+    return int(key)
+
+
+_CONVERSIONS: dict[str, Any] = {
+    "dtype": _dtype,
+    "device": check_device,
+    "optimizer": _optimizer,
+    "init": _init,
+    "seed": as_count,
+    "capacity": as_count,
+    "state_dtype": _dtype,
+    "max_rows": _limit,
+    "admit_after": as_count,
+    "max_waiting": _limit,
+    "padding_key": _key,
+    "default_key": _key,
+}

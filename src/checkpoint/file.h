@@ -1,0 +1,61 @@
+// Files that several threads read or write at given offsets.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+namespace keyrow::checkpoint {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(); }
+
+  void reset(int number = -1);
+  operator int() const { return number_; }
+
+ private:
+  int number_;
+};
+
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  void read(std::size_t offset, std::span<std::byte> into) const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor file_;
+  std::size_t size_ = 0;
+};
+
+// Writes `<name>.partial`, which takes the name only when it is whole and on disk. After a kill the
+// next save reuses that file, so crashes do not fill the disk.
+class OutputFile {
+ public:
+  explicit OutputFile(const std::filesystem::path& path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::size_t offset, std::span<const std::byte> bytes) const;
+  void sync() const;
+  void commit();
+
+ private:
+  void open_partial();
+
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  Descriptor folder_;
+  Descriptor file_;
+  bool committed_ = false;
+};
+
+}  // namespace keyrow::checkpoint

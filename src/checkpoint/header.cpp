@@ -1,0 +1,167 @@
+#include "checkpoint/header.h"
+
+#include <charconv>
+#include <cstring>
+#include <iomanip>
+
+#include "checkpoint/settings_json.h"
+#include "runtime/digest.h"
+#include "table/settings.h"
+
+namespace keyrow::checkpoint {
+namespace {
+
+constexpr std::size_t length_bytes = 8;
+constexpr std::size_t longest_header = std::size_t{64} << 10;
+constexpr int deepest_nesting = 8;
+constexpr std::string_view checksum_prefix = R"("header_checksum":")";
+constexpr std::size_t hex_digits = 16;
+
+std::string hex(std::uint64_t number) {
+  std::ostringstream text;
+  text << std::hex << std::setfill('0') << std::setw(hex_digits) << number;
+  return text.str();
+}
+
+std::uint64_t number_in(const Json& metadata, const std::string& name, int base) {
+  const auto& text = metadata.at(name).get_ref<const std::string&>();
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error != std::errc() || end != text.data() + text.size()) fail(name, " is not a number");
+  return number;
+}
+
+Json parse(std::string_view text) {
+  // Comparing or printing JSON recurses.
+  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
+    return depth <= deepest_nesting;
+  }, /*allow_exceptions=*/false);
+}
+
+// Writes the header's checksum into it. That is the digest of the header with zeros in its place.
+void seal(std::string& header) {
+  const std::size_t found = header.find(checksum_prefix);
+  if (found == std::string::npos) fail("it has no checksum");
+  const std::size_t at = found + checksum_prefix.size();
+  header.replace(at, hex_digits, hex(0));
+  header.replace(at, hex_digits, hex(digest(std::as_bytes(std::span(header)))));
+}
+
+Json entries_of(const Layout& layout) {
+  Json entries;
+  for (const Tensor& tensor : layout.tensors) {
+    entries[tensor.name] = {{"dtype", tensor.dtype},
+                            {"shape", tensor.shape},
+                            {"data_offsets", {tensor.offset, tensor.offset + tensor.bytes()}}};
+  }
+  return entries;
+}
+
+std::string checksum_name(const Tensor& tensor) { return std::string(tensor.name) + "_checksum"; }
+
+CheckpointInfo info_of(const Json& json, const Json& metadata) {
+  CheckpointInfo info{.link = {.chain = number_in(metadata, "chain", 16),
+                               .sequence = number_in(metadata, "sequence", 10),
+                               .id = number_in(metadata, "id", 16)},
+                      .dim = number_in(metadata, "dim", 10),
+                      .step_count = number_in(metadata, "step_count", 10),
+                      .clock = number_in(metadata, "clock", 10)};
+  if (metadata.contains("parent")) info.parent = number_in(metadata, "parent", 16);
+  read_json(parse(metadata.at("options").get<std::string>()), "options", info.options);
+  validate(info.dim, info.options);
+
+  const auto count = [&](const char* name, std::size_t& rows, std::size_t limit) {
+    read_json(json.at(name).at("shape").at(0), name, rows);
+    if (rows > limit) fail(name, " has ", rows, " entries, and the limit is ", limit);
+  };
+  count("keys", info.rows, info.options.max_rows.value_or(max_table_rows));
+  count("waiting_keys", info.waiting, waiting_limit(info.options));
+  count("erased_keys", info.erased, info.parent ? max_table_rows : 0);
+  count("erased_waiting_keys", info.erased_waiting, info.parent ? max_table_rows : 0);
+  return info;
+}
+
+Header check_and_read(const std::string& text, Json json) {
+  std::string sealed = text;
+  seal(sealed);
+  if (sealed != text) fail("it does not match its checksum");
+
+  const Json metadata = std::move(json["__metadata__"]);
+  json.erase("__metadata__");
+  const CheckpointInfo info = info_of(json, metadata);
+  Header header{.info = info, .layout = Layout(info), .size = text.size()};
+  if (json != entries_of(header.layout)) fail("its tensors do not fit its settings");
+  for (Tensor& tensor : header.layout.tensors) {
+    tensor.checksum = number_in(metadata, checksum_name(tensor), 16);
+  }
+  return header;
+}
+
+// Empty if the file does not start as a safetensors file with a header of a size that we write.
+std::string text_of(const InputFile& file) {
+  std::uint64_t length = 0;
+  if (file.size() < length_bytes) return {};
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > longest_header) return {};
+  if (length_bytes + length > file.size()) {
+    fail(file.path(), " is truncated inside its header, or is not a keyrow checkpoint");
+  }
+  std::string text(length_bytes + length, '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+}  // namespace
+
+std::string encode(const CheckpointInfo& info, const Layout& layout) {
+  Json metadata = {{"keyrow_version", std::to_string(info.version)},
+                   {"header_checksum", hex(0)},
+                   {"chain", hex(info.link.chain)},
+                   {"sequence", std::to_string(info.link.sequence)},
+                   {"id", hex(info.link.id)},
+                   {"dim", std::to_string(info.dim)},
+                   {"step_count", std::to_string(info.step_count)},
+                   {"clock", std::to_string(info.clock)},
+                   {"options", checkpoint::to_json(info.options).dump()}};
+  if (info.parent) metadata["parent"] = hex(*info.parent);
+  for (const Tensor& tensor : layout.tensors) metadata[checksum_name(tensor)] = hex(tensor.checksum);
+  Json json = entries_of(layout);
+  json["__metadata__"] = metadata;
+
+  std::string text = std::string(length_bytes, '\0') + json.dump();
+  text.append(-text.size() % 64, ' ');
+  const std::uint64_t length = text.size() - length_bytes;
+  std::memcpy(text.data(), &length, length_bytes);
+  seal(text);
+  return text;
+}
+
+Header decode(const InputFile& file) {
+  const std::string text = text_of(file);
+  Json json = parse(std::string_view(text).substr(std::min(length_bytes, text.size())));
+  const Json::json_pointer version("/__metadata__/keyrow_version");
+  if (!json.contains(version)) {
+    fail(file.path(), " is not a keyrow checkpoint, or its header is damaged");
+  }
+  if (json[version] != std::to_string(checkpoint_version)) {
+    fail(file.path(), " has format version ", json[version], ", and this keyrow reads version ",
+         checkpoint_version, "; upgrade keyrow");
+  }
+
+  const auto header = [&] {
+    try {
+      return check_and_read(text, std::move(json));
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
+      fail(file.path(), " has a damaged header: ", error.what());
+    }
+  }();
+  if (const std::size_t size = header.size + header.layout.data_bytes; size != file.size()) {
+    fail(file.path(), size > file.size() ? " is truncated" : " is too long", ": it has ",
+         file.size(), " bytes, and its header describes ", size);
+  }
+  return header;
+}
+
+}  // namespace keyrow::checkpoint

@@ -1,0 +1,161 @@
+// Reads files into tables, and checks them.
+#include "checkpoint/blocks.h"
+#include "checkpoint/header.h"
+#include "runtime/digest.h"
+#include "table/core.h"
+#include "table/cpu/scatter.h"
+
+namespace keyrow {
+namespace checkpoint {
+namespace {
+
+class Reader {
+ public:
+  // A file read for serving seems to have no optimizer and no waiting keys.
+  Reader(const std::filesystem::path& path, bool serving, const Progress& progress)
+      : file_(path),
+        header_(serving ? for_serving(decode(file_)) : decode(file_)),
+        blocks_(header_.layout.data_bytes, progress) {}
+
+  [[nodiscard]] const CheckpointInfo& info() const { return header_.info; }
+
+  // With no `into`, only checks the tensor.
+  void read(Column column, void* into) {
+    const Tensor& tensor = header_.layout.tensors[column];
+    if (tensor.bytes() == 0) return;
+    std::atomic<std::uint64_t> checksum = 0;
+    blocks_.each(tensor.blocks(), [&](std::size_t block, Blocks::Scratch& scratch) {
+      const std::size_t start = tensor.block_start(block);
+      const std::span bytes(
+          into != nullptr ? static_cast<std::byte*>(into) + start : scratch.bytes.data(),
+          tensor.block_start(block + 1) - start);
+      file_.read(header_.size + tensor.offset + start, bytes);
+      checksum += digest(bytes, block);
+      return bytes.size();
+    });
+    if (checksum != tensor.checksum) {
+      fail(file_.path(), " is damaged: the tensor ", tensor.name, " does not match its checksum");
+    }
+  }
+
+  // The array lasts as long as the reader.
+  template <class T>
+  std::span<const T> read(Column column) {
+    auto& bytes = kept_[column] = Buffer<std::byte>(header_.layout.tensors[column].bytes());
+    read(column, bytes.data());
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  cpu::Store::Overlay read_history() {
+    return {.options = info().options,
+            .rows = {.keys = read<Key>(keys),
+                     .usage = {.counters = read<std::uint64_t>(counters),
+                               .last_use = read<std::uint64_t>(last_use),
+                               .filter_flags = read<std::uint8_t>(filter_flags)},
+                     .clock = info().clock,
+                     .waiting_keys = read<Key>(waiting_keys),
+                     .waiting = {.counters = read<std::uint64_t>(waiting_counters),
+                                 .last_use = read<std::uint64_t>(waiting_last_use)}},
+            .erased = read<Key>(erased_keys),
+            .erased_waiting = read<Key>(erased_waiting_keys)};
+  }
+
+ private:
+  static Header for_serving(Header header) {
+    header.info.options.optimizer.reset();
+    for (const Column column :
+         {state, waiting_keys, waiting_counters, waiting_last_use, erased_waiting_keys}) {
+      header.layout.data_bytes -= header.layout.tensors[column].bytes();
+      header.layout.tensors[column].shape[0] = 0;
+    }
+    return header;
+  }
+
+  InputFile file_;
+  Header header_;
+  Blocks blocks_;
+  std::array<Buffer<std::byte>, column_count> kept_;
+};
+
+void check_follows(const TableCore& core, const std::filesystem::path& path,
+                   const CheckpointInfo& delta) {
+  if (!delta.parent) fail(path, " is a full checkpoint and not a delta; open it with load");
+  const TableOptions& options = core.store.options();
+  if (!core.chain || core.chain->link.chain != delta.link.chain || core.dim != delta.dim ||
+      options.dtype != delta.options.dtype || options.state_dtype != delta.options.state_dtype) {
+    fail(path, " is a delta of another base than this table's");
+  }
+  const Link& last = core.chain->link;
+  if (delta.link.sequence != last.sequence + 1) {
+    fail(path, " is out of order: it is delta ", delta.link.sequence,
+         " of its chain, and the table needs delta ", last.sequence + 1);
+  }
+  if (*delta.parent != last.id) {
+    fail(path, " follows another delta ", last.sequence, " than the one that this table holds");
+  }
+  if (!core.chain->current) {
+    fail(path, " does not apply, because the table has changed since its last file. An inserting "
+               "lookup is a change: load a replica with read_only");
+  }
+}
+
+}  // namespace
+}  // namespace checkpoint
+
+CheckpointInfo inspect(const std::filesystem::path& path) {
+  return checkpoint::decode(checkpoint::InputFile(path)).info;
+}
+
+CheckpointInfo verify(const std::filesystem::path& path, const Progress& progress) {
+  checkpoint::Reader reader(path, false, progress);
+  for (int column = 0; column < checkpoint::column_count; ++column) {
+    reader.read(static_cast<checkpoint::Column>(column), nullptr);
+  }
+  return reader.info();
+}
+
+Table Table::load(const std::filesystem::path& path, const LoadOptions& options) {
+  checkpoint::Reader reader(path, options.read_only, options.progress);
+  const CheckpointInfo& info = reader.info();
+  if (info.parent) fail(path, " is a delta; load its base first");
+
+  Table table(info.dim, info.options);
+  TableCore& core = *table.core_;
+  // An empty table numbers distinct keys in order, so the rows are read straight into place.
+  core.store.overlay(reader.read_history(), [&](std::span<const Row>) {
+    if (core.store.roster().size() != info.rows) fail(path, " is damaged: it has a key twice");
+    reader.read(checkpoint::values, core.store.values().row(first_row).data);
+    reader.read(checkpoint::state, core.store.state().row(first_row).data);
+  });
+  core.read_only = options.read_only;
+  core.step_count = info.step_count;
+  core.join_chain(info.link);
+  return table;
+}
+
+void Table::load_delta(const std::filesystem::path& path, const Progress& progress) {
+  checkpoint::Reader reader(path, read_only(), progress);
+  const CheckpointInfo& info = reader.info();
+  {
+    const std::shared_lock reading(core_->lock);
+    checkpoint::check_follows(*core_, path, info);
+  }
+  // All is read and checked first, so a bad file changes nothing and lookups wait only briefly.
+  const auto history = reader.read_history();
+  const void* const values = reader.read<std::byte>(checkpoint::values).data();
+  const void* const state = reader.read<std::byte>(checkpoint::state).data();
+  cpu::Scatter scatter(info.rows, dim());
+
+  const std::unique_lock writing(core_->lock);
+  checkpoint::check_follows(*core_, path, info);
+  const cpu::Store& store = core_->store;
+  core_->store.overlay(history, [&](std::span<const Row> rows) {
+    scatter.aim(rows);
+    scatter.write({.data = values, .dtype = store.values().dtype()}, store.values());
+    if (state != nullptr) scatter.write({.data = state, .dtype = store.state().dtype()}, store.state());
+  });
+  core_->step_count = info.step_count;
+  core_->join_chain(info.link);
+}
+
+}  // namespace keyrow

@@ -1,0 +1,60 @@
+// Settings to and from JSON, under the names of table/fields.h.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/error.h"
+#include "table/fields.h"
+
+namespace keyrow::checkpoint {
+
+using Json = nlohmann::json;
+
+template <class T>
+Json to_json(T value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return value;
+  } else if constexpr (is_optional<T>) {
+    return value ? checkpoint::to_json(*value) : nullptr;
+  } else if constexpr (is_variant<T>) {
+    return std::visit(
+        [](const auto& chosen) {
+          Json object = checkpoint::to_json(chosen);
+          object["kind"] = kind_of(chosen);
+          return object;
+        },
+        value);
+  } else {
+    Json object;
+    describe(value, [&](const char* name, const auto& field, auto...) {
+      object[name] = checkpoint::to_json(field);
+    });
+    return object;
+  }
+}
+
+template <class T>
+void read_json(const Json& json, const char* name, T& value) {
+  const auto choose = [&](const auto& text) {
+    const auto found = named<T>(text.template get<std::string>());
+    if (!found) fail(name, " is ", text, ", which this version of keyrow does not know");
+    value = *found;
+  };
+  if constexpr (std::is_enum_v<T>) {
+    choose(json);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    if (std::is_integral_v<T> && json.is_number_float()) fail(name, " is not an integer");
+    value = json.get<T>();
+  } else if constexpr (is_optional<T>) {
+    if (!json.is_null()) read_json(json, name, value.emplace());
+  } else if constexpr (is_variant<T>) {
+    choose(json.at("kind"));
+    std::visit([&](auto& chosen) { read_json(json, name, chosen); }, value);
+  } else {
+    describe(value, [&](const char* key, auto& field, auto...) { read_json(json.at(key), key, field); });
+  }
+}
+
+}  // namespace keyrow::checkpoint
