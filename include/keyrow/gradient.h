@@ -30,7 +30,9 @@ class Probe {
   [[nodiscard]] std::span<const std::uint32_t> rows() const {
     return {rows_.data(), offsets_.empty() ? size() : offsets_[offsets_.size() - 1]};
   }
-  [[nodiscard]] std::size_t outputs() const { return offsets_.empty() ? size() : offsets_.size() - 1; }
+  [[nodiscard]] std::size_t outputs() const {
+    return offsets_.empty() ? size() : offsets_.size() - 1;
+  }
 
   std::uint64_t numbering_ = 0;  // Which table's row numbers these are.
   std::uint64_t epoch_ = 0;      // Which keys those rows belonged to.

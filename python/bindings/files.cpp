@@ -15,8 +15,9 @@ namespace {
 
 using Path = std::filesystem::path;
 
-// Runs call(progress) on another thread, while this one runs signal handlers and report(done, total).
-// The call itself must not take the GIL: it holds locks that a thread with the GIL may wait for.
+// Runs call(progress) on another thread, while this one runs signal handlers and report(done,
+// total). The call itself must not take the GIL: it holds locks that a thread with the GIL may wait
+// for.
 auto watched(nb::handle report, const auto& call) {
   std::atomic<std::uint64_t> done = 0;
   std::atomic<std::uint64_t> total = 0;

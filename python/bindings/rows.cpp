@@ -59,7 +59,8 @@ nb::dict export_rows(Table& self, std::optional<Which> which, bool values, bool 
   });
   if (values) dict["values"] = numpy.wrap(std::move(rows.values), {count, self.dim()});
   if (state) {
-    dict["state"] = numpy.wrap(std::move(rows.state), {count, rows.state_slots, rows.state_columns});
+    dict["state"] =
+        numpy.wrap(std::move(rows.state), {count, rows.state_slots, rows.state_columns});
   }
   dict["step_count"] = rows.step_count;
   dict["clock"] = rows.clock;

@@ -39,7 +39,8 @@ void read(nb::handle object, const char* name, T& value) {
     value = named<T>(nb::cast<std::string_view>(kind)).value();
     std::visit([&](auto& chosen) { read(object, name, chosen); }, value);
   } else {
-    describe(value, [&](const char* key, auto& field, auto...) { read(object.attr(key), key, field); });
+    describe(value,
+             [&](const char* key, auto& field, auto...) { read(object.attr(key), key, field); });
   }
 }
 
@@ -94,7 +95,8 @@ nb::object from_options(const TableOptions& options) { return write(options); }
 
 void bind_settings(nb::module_& module) {
   module.def("validate_optimizer", [](nb::handle settings) { validate(to_optimizer(settings)); });
-  module.def("validate_initializer", [](nb::handle settings) { validate(read<Initializer>(settings)); });
+  module.def("validate_initializer",
+             [](nb::handle settings) { validate(read<Initializer>(settings)); });
   module.def("state_layout", layout_of);
 }
 

@@ -123,7 +123,10 @@ void bind_table(nb::module_& module) {
   table.def("__init__", construct)
       .def("dim", &Table::dim)
       .def("read_only", &Table::read_only)
-      .def("options", [](const Table& self) { return from_options(without_gil([&] { return self.options(); })); })
+      .def("options",
+           [](const Table& self) {
+             return from_options(without_gil([&] { return self.options(); }));
+           })
       .def("size", &Table::size, may_wait)
       .def("nbytes", &Table::nbytes, may_wait)
       .def("step_count", &Table::step_count, may_wait)

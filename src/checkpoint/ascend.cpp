@@ -36,7 +36,8 @@ std::vector<std::uint32_t> place(std::span<const Key> keys, std::size_t bucket_c
   std::vector<std::uint32_t> owners(bucket_count, vacant);
   // In order of their homes, keys never probe over each other, however full the array is.
   std::vector<std::uint64_t> order(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) order[i] = ((hash(keys[i]) % bucket_count) << 32) | i;
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    order[i] = ((hash(keys[i]) % bucket_count) << 32) | i;
   std::ranges::sort(order);
   std::size_t next = 0;
   std::size_t wrapped = 0;
@@ -120,7 +121,8 @@ Buckets to_buckets(const Table& table, std::size_t bucket_count) {
         for (std::size_t s = 0; s < slots; ++s) std::fill_n(&(*moments[s])[at * dim], dim, 0.0F);
       } else {
         head = {.key = rows.keys[i], .counter = rows.usage.counters[i], .written = 1};
-        head.flags = valid | (rows.usage.filter_flags[i] * filtered) | (rows.usage.exported[i] * exported);
+        head.flags =
+            valid | (rows.usage.filter_flags[i] * filtered) | (rows.usage.exported[i] * exported);
         std::copy_n(&rows.values[i * dim], dim, values);
         for (std::size_t s = 0; s < slots; ++s) {
           std::copy_n(&rows.state[((i * slots) + s) * dim], dim, &(*moments[s])[at * dim]);
@@ -149,7 +151,8 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
     if (adamw == nullptr) fail("m and v need the optimizer AdamW");
     slots = adamw->amsgrad ? 3 : 2;
     const char* const names[] = {"m", "v", "max_v"};
-    for (std::size_t s = 0; s < slots; ++s) check_size(names[s], moments[s].size(), bucket_count, dim);
+    for (std::size_t s = 0; s < slots; ++s)
+      check_size(names[s], moments[s].size(), bucket_count, dim);
     if (!step_count) step_count = steps_behind(buckets, *adamw);
   }
 
@@ -162,9 +165,11 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
   for (std::size_t at = 0; at < bucket_count; ++at) {
     const Head head = head_at(at);
     if (head.flags >= 2 * evicted || (head.written != 0 && head.written != 1)) {
-      fail("image is not an array of buckets of dim ", dim, ": bucket ", at, " has no valid header");
+      fail("image is not an array of buckets of dim ", dim, ": bucket ", at,
+           " has no valid header");
     }
-    if ((head.flags & valid) != 0 && ((head.flags | head.spare[0]) & evicted) == 0) held.push_back(at);
+    if ((head.flags & valid) != 0 && ((head.flags | head.spare[0]) & evicted) == 0)
+      held.push_back(at);
   }
 
   const std::size_t n = held.size();

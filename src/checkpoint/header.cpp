@@ -33,9 +33,9 @@ std::uint64_t number_in(const Json& metadata, const std::string& name, int base)
 
 Json parse(std::string_view text) {
   // Comparing or printing JSON recurses.
-  return Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-    return depth <= deepest_nesting;
-  }, /*allow_exceptions=*/false);
+  return Json::parse(
+      text, [](int depth, Json::parse_event_t, Json&) { return depth <= deepest_nesting; },
+      /*allow_exceptions=*/false);
 }
 
 // Writes the header's checksum into it. That is the digest of the header with zeros in its place.
@@ -124,7 +124,8 @@ std::string encode(const CheckpointInfo& info, const Layout& layout) {
                    {"clock", std::to_string(info.clock)},
                    {"options", checkpoint::to_json(info.options).dump()}};
   if (info.parent) metadata["parent"] = hex(*info.parent);
-  for (const Tensor& tensor : layout.tensors) metadata[checksum_name(tensor)] = hex(tensor.checksum);
+  for (const Tensor& tensor : layout.tensors)
+    metadata[checksum_name(tensor)] = hex(tensor.checksum);
   Json json = entries_of(layout);
   json["__metadata__"] = metadata;
 

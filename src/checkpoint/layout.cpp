@@ -40,9 +40,10 @@ Layout::Layout(const CheckpointInfo& info) {
   };
 
   // The tensors of the rows share their blocks, so a save picks each block's rows once.
-  const std::size_t widest =
-      std::max({tensors[keys].row_bytes(), tensors[values].row_bytes(), tensors[state].row_bytes()});
-  for (Tensor& tensor : std::span(tensors).first(state + 1)) tensor.block_rows = block_bytes / widest;
+  const std::size_t widest = std::max(
+      {tensors[keys].row_bytes(), tensors[values].row_bytes(), tensors[state].row_bytes()});
+  for (Tensor& tensor : std::span(tensors).first(state + 1))
+    tensor.block_rows = block_bytes / widest;
 
   // The format allows no gaps, so only this order keeps each tensor aligned.
   for (const std::size_t element_size : {8, 4, 2, 1}) {

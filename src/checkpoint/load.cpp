@@ -94,8 +94,9 @@ void check_follows(const TableCore& core, const std::filesystem::path& path,
     fail(path, " follows another delta ", last.sequence, " than the one that this table holds");
   }
   if (!core.chain->current) {
-    fail(path, " does not apply, because the table has changed since its last file. An inserting "
-               "lookup is a change: load a replica with read_only");
+    fail(path,
+         " does not apply, because the table has changed since its last file. An inserting "
+         "lookup is a change: load a replica with read_only");
   }
 }
 
@@ -152,7 +153,8 @@ void Table::load_delta(const std::filesystem::path& path, const Progress& progre
   core_->store.overlay(history, [&](std::span<const Row> rows) {
     scatter.aim(rows);
     scatter.write({.data = values, .dtype = store.values().dtype()}, store.values());
-    if (state != nullptr) scatter.write({.data = state, .dtype = store.state().dtype()}, store.state());
+    if (state != nullptr)
+      scatter.write({.data = state, .dtype = store.state().dtype()}, store.state());
   });
   core_->step_count = info.step_count;
   core_->join_chain(info.link);

@@ -50,8 +50,10 @@ class Writer {
         if (selection.has(selection.infos[row])) rows[found++] = static_cast<Row>(row);
       }
       const auto field = [&](int column, auto read) {
-        const std::span out(reinterpret_cast<decltype(read(RowInfo{}))*>(scratch.bytes.data()), count);
-        std::ranges::transform(rows, out.begin(), [&](Row row) { return read(selection.infos[row]); });
+        const std::span out(reinterpret_cast<decltype(read(RowInfo{}))*>(scratch.bytes.data()),
+                            count);
+        std::ranges::transform(rows, out.begin(),
+                               [&](Row row) { return read(selection.infos[row]); });
         return write(static_cast<Column>(column), block, std::as_bytes(out));
       };
       std::size_t bytes = field(first, [](const RowInfo& info) { return info.key; });

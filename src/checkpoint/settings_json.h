@@ -53,7 +53,8 @@ void read_json(const Json& json, const char* name, T& value) {
     choose(json.at("kind"));
     std::visit([&](auto& chosen) { read_json(json, name, chosen); }, value);
   } else {
-    describe(value, [&](const char* key, auto& field, auto...) { read_json(json.at(key), key, field); });
+    describe(value,
+             [&](const char* key, auto& field, auto...) { read_json(json.at(key), key, field); });
   }
 }
 

@@ -78,7 +78,7 @@ Gradient::Values Gradient::values() {
         std::make_shared<Part>(Part{.rows = Buffer<Row>(std::span<const Row>(part->rows)),
                                     .values = Buffer<float>(std::span<const float>(part->values)),
                                     .coalesced = true,
-.epoch = part->epoch});
+                                    .epoch = part->epoch});
   }
   return {.values = part->values, .owner = part};
 }

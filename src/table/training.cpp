@@ -85,8 +85,9 @@ void Table::set_optimizer(const Optimizer& optimizer) {
       core_->store.reset_state(optimizer, {}, {});
       core_->step_count = 0;
     } else {
-      fail("after the first step an optimizer must keep the same state, so its kind and amsgrad "
-           "cannot change, nor momentum to or from 0");
+      fail(
+          "after the first step an optimizer must keep the same state, so its kind and amsgrad "
+          "cannot change, nor momentum to or from 0");
     }
   });
 }

@@ -5,7 +5,7 @@ keyrow_dependency(GTest 1.12 GTest::gtest_main
 add_custom_target(keyrow_tests)
 
 add_executable(table_test
-  concurrency_test.cpp errors_test.cpp index_test.cpp model_test.cpp plan_test.cpp)
+  concurrency_test.cpp errors_test.cpp eviction_test.cpp index_test.cpp model_test.cpp plan_test.cpp)
 target_include_directories(table_test PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(table_test PRIVATE keyrow::keyrow keyrow_GTest)
 

@@ -13,28 +13,28 @@ std::vector<Row> find(const cpu::Index& index, const Keys& keys) {
   return rows;
 }
 
-std::vector<Row> insert(cpu::Index& index, const Keys& keys) {
-  std::vector<Row> rows(keys.size());
-  Keys room(index.find(keys, rows));
-  index.insert(keys, rows, room);
-  return rows;
-}
-
 std::vector<Row> count_from(Row first, std::size_t count) {
   std::vector<Row> rows(count);
   std::iota(rows.begin(), rows.end(), first);
   return rows;
 }
 
+std::vector<Row> insert(cpu::Index& index, const Keys& keys) {
+  std::vector<Row> rows(keys.size());
+  Keys room(index.find(keys, rows));
+  index.insert(keys, rows, count_from(static_cast<Row>(index.size() + 1), room.size()), room);
+  return rows;
+}
+
 TEST(Index, NumbersKeysInOrderOfFirstAppearance) {
-  cpu::Index index(0);
+  cpu::Index index(0, std::nullopt);
   EXPECT_EQ(insert(index, {9, 0, 9, -1, 0}), (std::vector<Row>{1, 2, 1, 3, 2}));
   EXPECT_EQ(find(index, {-1, 5, 0}), (std::vector<Row>{3, absent_row, 2}));
 }
 
 TEST(Index, KeepsPatternedKeysThroughGrowth) {
   for (const unsigned shift : {0, 16, 32, 44}) {
-    cpu::Index index(0);
+    cpu::Index index(0, std::nullopt);
     Keys all;
     while (all.size() < 100'000) {
       Keys batch(1 + (all.size() / 3));
@@ -42,21 +42,36 @@ TEST(Index, KeepsPatternedKeysThroughGrowth) {
       insert(index, batch);
     }
     EXPECT_EQ(find(index, all), count_from(1, all.size()));
-    EXPECT_TRUE(std::ranges::equal(index.keys(), all));
   }
 }
 
-TEST(Index, TruncateTakesBackInsertionsInACrowdedIndex) {
+TEST(Index, EraseTakesBackInsertionsInACrowdedIndex) {
   Random random(0);
-  cpu::Index index(3 << 12);
+  cpu::Index index(3 << 12, std::nullopt);
   const Keys kept = random.keys(3 << 11);
   insert(index, kept);
   for (int round = 0; round < 20; ++round) {
     const Keys dropped = random.keys(3 << 11);
     ASSERT_EQ(insert(index, dropped), count_from(1 + (3 << 11), dropped.size()));
-    index.truncate(kept.size());
+    index.erase(dropped);
     ASSERT_EQ(find(index, dropped), std::vector<Row>(dropped.size(), absent_row));
     ASSERT_EQ(find(index, kept), count_from(1, kept.size()));
+  }
+}
+
+// Erasing can leave each bucket of a tiny index passed by some key.
+TEST(Index, MissesEndInATinyIndexUnderChurn) {
+  Random random(0);
+  cpu::Index index(6, std::nullopt);
+  Keys held = random.keys(6);
+  insert(index, held);
+  for (int round = 0; round < 200'000; ++round) {
+    Key& key = held[random.below(held.size())];
+    index.erase({&key, 1});
+    ASSERT_EQ(find(index, {key})[0], absent_row);
+    key = random.keys(1)[0];
+    insert(index, {key});
+    ASSERT_EQ(std::ranges::count(find(index, held), absent_row), 0);
   }
 }
 

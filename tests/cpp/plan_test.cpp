@@ -19,21 +19,34 @@ Floats run_kernels(const Plan& plan) {
   std::vector<Row> rows(count);
   std::iota(rows.rbegin(), rows.rend(), 0);
   const std::vector<std::uint32_t> starts{0, 0, 1, 20, count};
-  const cpu::Segments segments{.source = source.data(),
+  const cpu::Segments segments{.source = {source.data()},
                                .rows = rows.data(),
                                .entries = count,
                                .starts = starts.data(),
                                .weights = weights.data()};
 
-  Floats out(8 * size);
+  Floats out(16 * size);
   const auto part = [&](std::size_t i) { return &out[i * size]; };
-  kernels.copy(plan, source.data(), rows.data(), part(0), nullptr, count);
+  kernels.copy(plan, {source.data()}, rows.data(), {part(0)}, nullptr, count);
   kernels.fill(plan, draw_for(Normal{}), 7, random.keys(count).data(), count, part(1));
   kernels.sum(plan, segments, 0, 4, false, part(2));
   kernels.max(plan, segments, 0, 4, part(3), nullptr);
   kernels.dot(plan, segments, 0, 4, source.data(), part(4));
-  kernels.update(plan, step_for(AdamW{}, 1), rows.data(), count, count, source.data(), part(5),
-                 part(6));
+  std::vector<RowInfo> infos(count);
+  const cpu::Batch batch{
+      .rows = rows.data(), .count = count, .known = count, .grads = source.data()};
+  const auto update = [&](const Optimizer& optimizer, Dtype dtype, std::size_t at) {
+    const Dtype state = state_layout(optimizer).rowwise ? Dtype::float32 : dtype;
+    const cpu::Trained to{.values = {part(at), dtype},
+                          .state = {part(at + 1), state},
+                          .infos = infos.data(),
+                          .stochastic = true};
+    kernels.update(plan, step_for(optimizer, 1), to, batch);
+  };
+  update(AdamW{}, Dtype::float32, 5);
+  update(RowwiseAdagrad{}, Dtype::float32, 8);
+  update(AdamW{}, Dtype::bfloat16, 10);
+  update(AdamW{}, Dtype::float16, 13);
   return out;
 }
 

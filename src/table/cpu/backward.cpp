@@ -79,8 +79,11 @@ void update(const Terms& terms, const Step& step, std::size_t dim, const Trained
   const Plan plan = plan_for(Operation::update, dim);
   if (terms.coalesced) {
     parallel_for(terms.rows.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
-      kernel.update(plan, step, to, &terms.rows[begin], end - begin, end - begin,
-                    terms.values + (begin * dim));
+      kernel.update(plan, step, to,
+                    {.rows = &terms.rows[begin],
+                     .count = end - begin,
+                     .known = end - begin,
+                     .grads = terms.values + (begin * dim)});
     });
     return;
   }
@@ -92,7 +95,15 @@ void update(const Terms& terms, const Step& step, std::size_t dim, const Trained
     for (std::size_t at = 0; at < end; at += plan.block) {
       const std::size_t count = std::min(plan.block, end - at);
       kernel.sum(sum_plan, groups.terms, at, at + count, false, sums);
-      kernel.update(plan, step, to, &groups.rows[at], count, end - at, sums);
+      const std::size_t next = groups.terms.starts[at + count];
+      kernel.update(plan, step, to,
+                    {.rows = &groups.rows[at],
+                     .count = count,
+                     .known = end - at,
+                     .grads = sums,
+                     .later_grads = terms.values,
+                     .later_rows = groups.terms.rows + next,
+                     .later_count = groups.terms.entries - next});
     }
   });
 }

@@ -10,7 +10,8 @@
 
 namespace keyrow::cpu {
 
-// Distinct rows in ascending order, each with a key. Segment i has the terms of rows[i] in batch order.
+// Distinct rows in ascending order, each with a key. Segment i has the terms of rows[i] in batch
+// order.
 struct Groups {
   std::span<const Row> rows;
   Segments terms;

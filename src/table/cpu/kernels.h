@@ -36,6 +36,22 @@ struct Trained {
   std::uint64_t seed;  // Of this step's rounding.
 };
 
+// Distinct rows to step, and a gradient for each.
+struct Batch {
+  const Row* rows;
+  std::size_t count;
+  std::size_t known;  // So many of `rows` may be read, for fetching ahead.
+  const float* grads;
+  // Rows of `later_grads` that the caller will read next.
+  const float* later_grads = nullptr;
+  const std::uint32_t* later_rows = nullptr;
+  std::size_t later_count = 0;
+
+  [[gnu::always_inline]] const float* later_grad(std::size_t i, std::size_t dim) const {
+    return i < later_count ? later_grads + (later_rows[i] * dim) : grads;
+  }
+};
+
 // One inserting call, and the share of its rows that one thread notes.
 struct Use {
   std::uint64_t clock;
@@ -57,7 +73,8 @@ struct Kernels {
   void (*erase)(const Buckets&, const std::int64_t* keys, std::size_t count);
   void (*use)(const Use&, const Row* rows, std::size_t count, RowInfo* infos);
 
-  // to[to_rows[i]] = from[from_rows[i]], rounded to nearest. A null list stands for 0, 1, 2 and so on.
+  // to[to_rows[i]] = from[from_rows[i]], rounded to nearest. A null list stands for 0, 1, 2 and so
+  // on.
   void (*copy)(const Plan&, Source from, const Row* from_rows, Target to, const Row* to_rows,
                std::size_t count);
   // The first values of these keys, one row after the other.
@@ -73,9 +90,7 @@ struct Kernels {
   void (*dot)(const Plan&, const Segments&, std::size_t begin, std::size_t end, const float* grads,
               float* out);
 
-  // Steps `count` rows. It may prefetch by the first `known` row numbers.
-  void (*update)(const Plan&, const Step&, const Trained&, const Row* rows, std::size_t count,
-                 std::size_t known, const float* grads);
+  void (*update)(const Plan&, const Step&, const Trained&, const Batch&);
 };
 
 // Those of instruction_set().

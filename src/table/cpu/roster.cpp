@@ -70,11 +70,12 @@ void Roster::Arrival::commit() noexcept {
   roster_.free_.resize(roster_.free_.size() - recycled_);
   roster_.end_ = end_;
   parallel_for(added_.size(), grain, [&](std::size_t begin, std::size_t end) {
-    each_info(roster_.infos(), rows().subspan(begin, end - begin), [&](std::size_t i, RowInfo& info) {
-      // Reading a page before its first write would fault twice.
-      const std::uint64_t freed_in = begin + i < recycled_ ? info.freed_in : 0;
-      info = {.key = added_[begin + i], .freed_in = freed_in, .live = 1, .changed = 1};
-    });
+    each_info(roster_.infos(), rows().subspan(begin, end - begin),
+              [&](std::size_t i, RowInfo& info) {
+                // Reading a page before its first write would fault twice.
+                const std::uint64_t freed_in = begin + i < recycled_ ? info.freed_in : 0;
+                info = {.key = added_[begin + i], .freed_in = freed_in, .live = 1, .changed = 1};
+              });
   });
 }
 
@@ -97,8 +98,8 @@ Buffer<Row> Roster::find(std::span<const Key> keys) const {
 }
 
 void Roster::use(std::span<const Row> rows, std::uint64_t clock, bool count) noexcept {
-  const std::size_t most = std::min({range_count(rows.size(), grain), most_shares,
-                                     static_cast<std::size_t>(num_threads())});
+  const std::size_t most = std::min(
+      {range_count(rows.size(), grain), most_shares, static_cast<std::size_t>(num_threads())});
   const auto shares = static_cast<std::uint32_t>(std::bit_floor(most));
   parallel_tasks(shares, [&](std::size_t share) {
     kernels().use({.clock = clock,

@@ -35,7 +35,8 @@ void Scatter::write(Source from, const RowArray& to) noexcept {
 
 StoredState::StoredState(std::span<const float> state, const StateLayout& layout,
                          const RowArray& array)
-    : given_(state.data()), roots_(state.first(array.dtype() == Dtype::float32 ? 0 : state.size())) {
+    : given_(state.data()),
+      roots_(state.first(array.dtype() == Dtype::float32 ? 0 : state.size())) {
   map_roots(roots_, layout, array, [](float x) { return std::sqrt(x); });
 }
 

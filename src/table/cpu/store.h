@@ -57,7 +57,8 @@ class Store {
     std::span<const Key> erased_waiting;
   };
   // Takes all that over as it is, with no tick, admission or eviction. Then calls write(rows) to
-  // fill in the values and state of those rows. If that throws, the store is fit only to be dropped.
+  // fill in the values and state of those rows. If that throws, the store is fit only to be
+  // dropped.
   void overlay(const Overlay& file, const std::function<void(std::span<const Row>)>& write);
 
  private:

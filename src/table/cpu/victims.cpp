@@ -38,14 +38,18 @@ void Victims::add(std::span<const RowInfo> infos, std::span<const Row> rows) noe
   }
 }
 
-void Victims::push(const Entry& entry) {
-  if (size_ == entries_.size()) {  // Keeps the lower part.
-    const Cut cut = split(0);
-    size_ = std::copy(entries_.begin() + cut.position, entries_.end(), entries_.begin()) -
-            entries_.begin();
-    depth_ = 0;
-    bound_ = cut.bound;
-  }
+// Keeps the lower part, so that there is always room for one more entry.
+void Victims::shed_if_full() {
+  if (size_ != entries_.size()) [[likely]]
+    return;
+  const Cut cut = split(0);
+  size_ = std::copy(entries_.begin() + cut.position, entries_.end(), entries_.begin()) -
+          entries_.begin();
+  depth_ = 0;
+  bound_ = cut.bound;
+}
+
+inline void Victims::push(const Entry& entry) {
   if (!(entry.rank < bound_)) return;
   // Each part of lower ranks makes way by moving its first entry to its end.
   std::size_t hole = size_++;
@@ -54,6 +58,7 @@ void Victims::push(const Entry& entry) {
     hole = cuts_[d - 1].position++;
   }
   entries_[hole] = entry;
+  shed_if_full();
 }
 
 // Parts the two or more entries from `begin` on, near their median. Ranks are distinct, so neither
@@ -101,8 +106,10 @@ std::size_t Victims::refill(std::span<const RowInfo> infos, std::optional<std::u
     const Entry entry = entry_of(infos, static_cast<Row>(row));
     if (entry.rank.last_use == spared) {
       passed_over[passed++] = entry.row;
-    } else {
-      push(entry);
+    } else {  // As push, with no branch to mispredict.
+      entries_[size_] = entry;
+      size_ += static_cast<std::size_t>(entry.rank < *bound_);
+      shed_if_full();
     }
   }
   return passed;

@@ -65,6 +65,7 @@ class Victims {
   std::size_t refill(std::span<const RowInfo> infos, std::optional<std::uint64_t> spared,
                      std::span<Row> passed_over);
   void push(const Entry& entry);
+  void shed_if_full();
   Cut split(std::size_t begin);
 
   Eviction policy_;

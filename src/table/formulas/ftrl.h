@@ -1,4 +1,5 @@
-// One step of FTRL-Proximal (McMahan et al., 2013, "Ad Click Prediction: a View from the Trenches").
+// One step of FTRL-Proximal (McMahan et al., 2013, "Ad Click Prediction: a View from the
+// Trenches").
 #pragma once
 
 #include <cstddef>

@@ -1,31 +1,47 @@
-// Stochastic rounding to the 16-bit floats, on any value type.
-//
-// Each function gives a float that the narrow type holds exactly: one of the two neighbours of x,
-// with the odds that make x the mean. `noise` is 16 random bits.
+// Stochastic rounding to the 16-bit floats, on any value type: x becomes one of its two neighbours,
+// with the odds that make x the mean. Each `noise` is 16 random bits.
 #pragma once
 
 #include <cstdint>
 
 namespace keyrow {
 
-template <unsigned Dropped, class V, class U32>
-[[gnu::always_inline]] inline V drop_bits(const V& x, const U32& noise) {
-  const auto bits = bit_cast<std::uint32_t>(x) + (noise >> (16 - Dropped));
-  // The carry could turn a NaN into a zero. NOLINTNEXTLINE(misc-redundant-expression)
-  return select(x == x, bit_cast<float>(bits & (~0U << Dropped)), x);
+inline constexpr std::uint32_t least_float16 = 0x33800000;  // 2^-24, as the bits of a float.
+
+// 32 uniform bits for column `first` + `lane` of a row's stream. They are linear in the column,
+// with a random slope (multiply-shift hashing), which costs a strip one addition.
+template <class U32>
+[[gnu::always_inline]] inline U32 rounding_noise(std::uint64_t stream, const U32& lane,
+                                                 std::uint32_t first) {
+  const std::uint32_t slope = static_cast<std::uint32_t>(stream >> 32) | 1;
+  return (lane * slope) + ((first * slope) + static_cast<std::uint32_t>(stream));
 }
 
+// Clears the payload of NaNs, in which rounding could carry and leave a zero. Arithmetic makes no
+// payloads of its own, so it is enough to do this to the gradient.
+template <class V>
+[[gnu::always_inline]] inline V with_plain_nans(const V& x) {
+  return select(x == x, x, __builtin_nanf(""));  // NOLINT(misc-redundant-expression)
+}
+
+// The bfloat16's bits are the high half.
 template <class V, class U32>
-[[gnu::always_inline]] inline V round_to_bfloat16(const V& x, const U32& noise) {
-  return drop_bits<16>(x, noise);
+[[gnu::always_inline]] inline U32 dithered_bfloat16(const V& x, const U32& noise) {
+  return bit_cast<std::uint32_t>(x) + noise;
 }
 
+// A float that float16 holds exactly, unless it overflows.
 template <class V, class U32>
 [[gnu::always_inline]] inline V round_to_float16(const V& x, const U32& noise) {
-  // Subnormals are as far apart as the values of the lowest binade, so they are rounded there.
-  const auto lowest = (bit_cast<std::uint32_t>(x) & 0x80000000U) | 0x38800000U;
-  const V offset = select(abs(x) < 0x1p-14F, bit_cast<float>(lowest), 0.0F);
-  return drop_bits<13>(x + offset, noise) - offset;
+  // x's power of two, within float16's normal range. The spacing is 2^-10 of that.
+  const auto exponent = bit_cast<std::int32_t>(x) & 0x7F800000;
+  const V binade = bit_cast<float>(min(max(exponent, 0x38800000), 0x47000000));
+  // Just under half a spacing either way, so that a value which fits stays as it is.
+  constexpr float reach = 0x0.FFFp-11F;
+  const V jitter = fma(cast<float>(bit_cast<std::int32_t>(noise)), 2 * reach / 0xFFFF, -reach);
+  // Beside this number a float has that same spacing, so the sum is rounded to it.
+  constexpr float aligner = 0x1.8p13F;
+  return fma(binade, -aligner, fma(binade, aligner, fma(binade, jitter, x)));
 }
 
 }  // namespace keyrow

@@ -1,4 +1,5 @@
-// Finds, inserts and erases keys a block at a time, so that many cache misses are in flight at once.
+// Finds, inserts and erases keys a block at a time, so that many cache misses are in flight at
+// once.
 #include "table/cpu/kernels/target.h"
 
 namespace keyrow::cpu::KEYROW_TARGET {
@@ -142,22 +143,24 @@ void erase(const Buckets& index, const std::int64_t* keys, std::size_t count) {
 
 void use(const Use& call, const Row* rows, std::size_t count, RowInfo* infos) {
   const auto [clock, increment, share, shares] = call;
-  for (std::size_t start = 0; start < count; start += block) {
-    const std::size_t size = std::min(block, count - start);
+  // Each block is picked and fetched while the one before it is still on its way.
+  Row picked[2][64];
+  std::size_t counts[2] = {};
+  for (std::size_t at = 0, turn = 0; at < count + 64; at += 64, turn ^= 1) {
+    const std::size_t size = std::min<std::size_t>(count - std::min(at, count), 64);
+    const auto lanes = reg::load<64>(rows + std::min(at, count), size);
     // Four rows in turn go to each share, so that two threads never write one pair of cache lines.
-    Row mine[block + reg::reg_tensor<Row>::lanes];
-    std::size_t found = 0;
-    reg::each_register<Row>(size, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
-      const auto lanes = reg::load(rows + start + at, mask);
-      const auto wanted = ((lanes >> 2) & (shares - 1)) == share;
-      store(mine + found, compress(lanes.with_mask(wanted)).unmasked());
-      found += count_true(wanted);
-    });
-    for (std::size_t i = 0; i < std::min(found, ahead); ++i) __builtin_prefetch(infos + mine[i], 1);
-    for (std::size_t i = 0; i < found; ++i) {
-      __builtin_prefetch(infos + mine[std::min(i + ahead, found - 1)], 1);
-      infos[mine[i]].counter += increment;
-      infos[mine[i]].last_use = clock;
+    std::uint64_t mine = to_bits(((lanes >> 2) & (shares - 1)) == share);
+    if (size < 64) mine &= (std::uint64_t{1} << size) - 1;
+    counts[turn] = std::popcount(mine);
+    for (Row* row = picked[turn]; mine != 0; mine &= mine - 1, ++row) {
+      *row = rows[at + std::countr_zero(mine)];
+      __builtin_prefetch(infos + *row, 1);
+    }
+    for (std::size_t i = 0; i < counts[turn ^ 1]; ++i) {
+      RowInfo& info = infos[picked[turn ^ 1][i]];
+      info.counter += increment;
+      info.last_use = clock;
     }
   }
 }

@@ -7,9 +7,9 @@ void copy(const Plan& plan, Source from, const Row* from_rows, Target to, const 
           std::size_t count) {
   const bool any_narrow = from.dtype != Dtype::float32 || to.dtype != Dtype::float32;
   with_access<4 * line_floats>(
-      plan, any_narrow, [=, ahead = plan.prefetch](auto strips, auto narrow) KEYROW_LAMBDA {
-        const Access<Source, narrow> in{from};
-        const Access<Target, narrow> out{to};
+      plan, any_narrow, [=, ahead = plan.prefetch](auto strips, auto known) KEYROW_LAMBDA {
+        const Access<Source, known> in{from};
+        const Access<Target, known> out{to};
         const auto start = [&](const Row* rows, std::size_t i) KEYROW_LAMBDA {
           return (rows != nullptr ? rows[i] : i) * strips.dim;
         };

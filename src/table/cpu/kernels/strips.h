@@ -42,6 +42,22 @@ struct ManyStrips {
   }
 };
 
+// Strips of Widest, then of 4 and of 1. For 16-bit code, which is slow to compile.
+template <std::size_t Widest>
+struct FewStrips {
+  std::size_t dim;
+
+  template <class F>
+  KEYROW_INLINE void each(const F& strip) const {
+    std::size_t column = 0;
+    for (; column + Widest <= dim; column += Widest) strip(Lanes<Widest>{}, column);
+    if constexpr (Widest > 4) {
+      for (; column + 4 <= dim; column += 4) strip(Lanes<4>{}, column);
+    }
+    for (; column < dim; ++column) strip(Lanes<1>{}, column);
+  }
+};
+
 // Its own function for each shape, so that each gets all the registers.
 template <class Strips, class F>
 [[gnu::noinline]] void run(Strips strips, const F& kernel) {
