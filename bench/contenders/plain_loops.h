@@ -51,6 +51,14 @@ class PlainLoops final : public Contender {
  public:
   PlainLoops(std::size_t dim, std::size_t rows) : dim_(dim), map_(dim, rows) {}
 
+  Map& map() { return map_; }
+
+  // Each beta to the power of the steps taken.
+  void resume(double power1, double power2) {
+    power1_ = power1;
+    power2_ = power2;
+  }
+
   void assign(Keys keys, const float* values) override {
     add(keys,
         [&](std::size_t i, float* row, bool) { std::copy_n(values + (i * dim_), dim_, row); });
@@ -88,9 +96,9 @@ class PlainLoops final : public Contender {
   }
 
   void update(Keys keys, const float* grads) override {
-    ++steps_;
-    const auto rate = static_cast<float>(1e-3 / (1 - std::pow(0.9, steps_)));
-    const auto correction = static_cast<float>(1 / std::sqrt(1 - std::pow(0.999, steps_)));
+    resume(power1_ * 0.9, power2_ * 0.999);
+    const auto rate = static_cast<float>(1e-3 / (1 - power1_));
+    const auto correction = static_cast<float>(1 / std::sqrt(1 - power2_));
 #pragma omp parallel for firstprivate(rate, correction)
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const std::size_t slot = map_.find(keys[i], i);
@@ -148,7 +156,8 @@ class PlainLoops final : public Contender {
 
   std::size_t dim_;
   Map map_;
-  double steps_ = 0;
+  double power1_ = 1;
+  double power2_ = 1;
 };
 
 }  // namespace bench

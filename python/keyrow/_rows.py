@@ -62,7 +62,9 @@ def from_rows(rows: Rows, dim: int, optimizer: Optimizer | None) -> Entries:
                 f"{list(optimizer.state_names)}. Leave it out to keep only the rows"
             )
         shape = (len(entries["keys"]), optimizer.state_shape(dim)[1])
-        slots = [as_floats(state[name], f"state[{name!r}]", shape) for name in optimizer.state_names]
+        slots = [
+            as_floats(state[name], f"state[{name!r}]", shape) for name in optimizer.state_names
+        ]
         entries["state"] = np.stack(slots, axis=1)
     return entries
 

@@ -4,10 +4,11 @@ keyrow_dependency(GTest 1.12 GTest::gtest_main
   SHA256 6e3191c1455468b3fc35a417fb565c1c5071aee1b7e7f85e30cf48a98d37d8b5)
 add_custom_target(keyrow_tests)
 
-add_executable(table_test
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+add_executable(table_test ascend_test.cpp
   concurrency_test.cpp errors_test.cpp eviction_test.cpp index_test.cpp model_test.cpp plan_test.cpp)
-target_include_directories(table_test PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(table_test PRIVATE keyrow::keyrow keyrow_GTest)
+target_include_directories(table_test PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/bench")
+target_link_libraries(table_test PRIVATE keyrow::keyrow keyrow_GTest OpenMP::OpenMP_CXX)
 
 add_executable(table_example "${PROJECT_SOURCE_DIR}/examples/table.cpp")
 target_link_libraries(table_example PRIVATE keyrow::keyrow)

@@ -24,6 +24,30 @@ def contents(table):
     return table.step_count, by_key
 
 
+def everything(table):
+    """All that a table holds and that decides its future, in an order of its own."""
+    entries = table._native.export(None, True, True)
+    del entries["exported"]
+    for name, array in list(entries.items()):
+        if isinstance(array, np.ndarray):
+            keys = "waiting_keys" if name.startswith("waiting") else "keys"
+            order = np.argsort(entries[keys])
+            entries["sorted " + name] = array[order].tobytes()
+    return table.options, {k: v for k, v in entries.items() if not isinstance(v, np.ndarray)}
+
+
+def train(table, steps):
+    """Take the given steps of one endless, skewed stream, with an erase now and then."""
+    for step in steps:
+        rng = np.random.default_rng(step)
+        keys = (2000 ** rng.random(150)).astype(np.int64) * 2654435761 - 2654435761
+        grads = np.sin(table.lookup(keys) * 50) + rng.standard_normal((150, table.dim))
+        table.apply(keys, grads)
+        if step % 5 == 4:
+            table.erase(keys[:10])
+    return table
+
+
 def run_python(code, *args, **env):
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code), *map(str, args)],

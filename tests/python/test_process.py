@@ -10,6 +10,11 @@ import pytest
 from helpers import run_python
 
 ROOT = Path(__file__).parents[2]
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    if "```python" in page.read_text()
+]
 
 LIMIT_ADDRESS_SPACE = """
 import resource, numpy as np, keyrow
@@ -123,16 +128,17 @@ def test_plain_ddp_fails_instead_of_letting_replicas_drift(tmp_path):
 
 
 def test_the_demo_learns_as_well_as_its_twin():
-    code = "import runpy, sys; runpy.run_path(sys.argv[1])"
-    ours, theirs = map(
-        float, re.findall(r"RMSE (\S+)", run_python(code, ROOT / "examples/movielens.py"))
-    )
+    code = "import runpy, sys; runpy.run_path(sys.argv.pop(1))"
+    output = run_python(code, ROOT / "examples/movielens.py", "--all-dtypes")
+    ours, *narrow, theirs = map(float, re.findall(r"RMSE (\S+)", output))
     assert ours < 0.92
     assert ours == pytest.approx(theirs, abs=0.015)
+    assert narrow == pytest.approx([ours] * 4, abs=0.005)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tables.md", "docs/pytorch.md"])
-def test_the_manuals_examples_run(page):
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     run_python("\n".join(blocks))

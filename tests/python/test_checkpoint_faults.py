@@ -1,0 +1,96 @@
+"""Saves that are killed, interrupted or out of room, each in a process of its own."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import termios
+import time
+
+import numpy as np
+import pytest
+
+import keyrow
+from helpers import run_python
+
+TABLE = """
+import os, resource, sys, numpy as np, keyrow
+os.chdir(sys.argv[1])
+table = keyrow.Table(256, optimizer=keyrow.SGD(lr=1), init=keyrow.Constant(0))
+keys = np.arange(int(sys.argv[2]))
+for part in np.array_split(keys, 50):
+    table.lookup(part)
+"""
+KEEP_SAVING = """
+grads = table.lookup(keys) - 1
+table.save("base")
+print(flush=True)
+while True:
+    table.apply(keys, grads)
+    table.save("base")
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_save_that_is_stopped_leaves_the_last_file_whole(stop, tmp_path, rng):
+    for _ in range(4):
+        command = [sys.executable, "-c", TABLE + KEEP_SAVING, tmp_path, "50000"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            child.stdout.readline()
+            while not (tmp_path / "base.partial").exists():
+                assert child.poll() is None
+            time.sleep(rng.random() * 0.02)
+            child.send_signal(stop)
+        table = keyrow.Table.load(tmp_path / "base")
+        assert (table.lookup(np.arange(50_000)) == table.step_count).all()
+        allowed = {"base", "base.partial"} if stop == signal.SIGKILL else {"base"}
+        assert set(os.listdir(tmp_path)) <= allowed
+
+
+def test_a_full_disk_loses_nothing(tmp_path):
+    code = """
+table.save("base")
+table.apply(keys, table.lookup(keys) - 1)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+for save, name in ((table.save, "base"), (table.save_delta, "delta")):
+    try:
+        save(name)
+    except OSError as error:
+        print(error.strerror, os.listdir())
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+table.save_delta("delta")
+"""
+    assert run_python(TABLE + code, tmp_path, 5000) == "File too large ['base']\n" * 2
+    table = keyrow.Table.load(tmp_path / "base", tmp_path / "delta")
+    assert (table.lookup(np.arange(5000)) == 1).all()
+
+
+def test_a_save_streams(tmp_path):
+    code = """
+table.erase(keys[::7])
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+keyrow.set_num_threads(64)
+table.save("base")
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    assert int(run_python(TABLE + code, tmp_path, 200_000)) < 64 << 10
+
+
+def test_a_long_call_shows_progress_on_a_terminal_only(tmp_path):
+    # The save lasts because it waits for its turn at the file.
+    code = """
+import fcntl, threading
+turn = open("base.partial", "w")
+fcntl.flock(turn, fcntl.LOCK_EX)
+threading.Timer(1, turn.close).start()
+table.save("base")
+"""
+    command = [sys.executable, "-c", TABLE + code, tmp_path, "50"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run(command, stderr=terminal, check=True)
+    os.close(terminal)
+    assert b"Saving base" in os.read(screen, 4096)
+    os.close(screen)
