@@ -22,6 +22,8 @@ add_library(keyrow STATIC
   checkpoint/layout.cpp
   checkpoint/load.cpp
   checkpoint/save.cpp
+  collection/collection.cpp
+  collection/exchange.cpp
   runtime/buffer.cpp
   runtime/digest.cpp
   runtime/pages.cpp
@@ -29,6 +31,7 @@ add_library(keyrow STATIC
   runtime/rw_lock.cpp
   table/checks.cpp
   table/gradient.cpp
+  table/reading.cpp
   table/settings.cpp
   table/table.cpp
   table/training.cpp

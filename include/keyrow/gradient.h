@@ -7,10 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "keyrow/buffer.h"
-
 namespace keyrow {
 
+class Reading;
 struct TableCore;
 
 enum class Pooling : std::uint8_t { sum, mean, max };
@@ -20,28 +19,12 @@ enum class Pooling : std::uint8_t { sum, mean, max };
 class Probe {
  public:
   // The number of keys in the call.
-  [[nodiscard]] std::size_t size() const { return rows_.size(); }
+  [[nodiscard]] std::size_t size() const;
 
  private:
   friend class Table;
-  friend struct TableCore;
 
-  // A mean or max leaves its padding out.
-  [[nodiscard]] std::span<const std::uint32_t> rows() const {
-    return {rows_.data(), offsets_.empty() ? size() : offsets_[offsets_.size() - 1]};
-  }
-  [[nodiscard]] std::size_t outputs() const {
-    return offsets_.empty() ? size() : offsets_.size() - 1;
-  }
-
-  std::uint64_t numbering_ = 0;  // Which table's row numbers these are.
-  std::uint64_t epoch_ = 0;      // Which keys those rows belonged to.
-  std::uint64_t version_ = 0;    // Which values those rows held.
-  Buffer<std::uint32_t> rows_;
-  Buffer<std::uint32_t> offsets_;  // Empty after a lookup.
-  Pooling mode_ = Pooling::sum;
-  Buffer<float> weights_;
-  Buffer<std::uint32_t> winners_;  // For max: the position of the key behind each output element.
+  std::shared_ptr<const Reading> reading_;
 };
 
 // The pending gradient of one table: a sum of the results of Table::backward. It is a value, and
@@ -57,6 +40,9 @@ class Gradient {
 
   // Throws if the two belong to different tables.
   Gradient& operator+=(const Gradient& other);
+
+  // The number of keys that it holds, with repeats until it is coalesced.
+  [[nodiscard]] std::size_t terms() const;
 
   // Sums the terms of each key, leaving one row a key.
   void coalesce();

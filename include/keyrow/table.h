@@ -22,6 +22,8 @@ Key hash_string(std::string_view text);
 struct LookupOptions {
   bool insert = true;      // If false, nothing is inserted or counted.
   Probe* probe = nullptr;  // Receives what Table::backward needs.
+  // If given, what each key adds to its counter in place of 1, for keys with repeats removed.
+  std::span<const std::uint32_t> occurrences = {};
 };
 
 struct PoolOptions {
@@ -96,6 +98,9 @@ class Table {
   // must keep the same state as the old one.
   void set_optimizer(const Optimizer& optimizer);
 
+  // Throws what set_optimizer and then apply would throw for these arguments.
+  void check_step(const Optimizer& optimizer, const Gradient& gradient) const;
+
   // Starts over with this optimizer. The given keys are inserted if absent, and get the given
   // state, laid out as in Rows. All other state is zero.
   void reset_optimizer(const Optimizer& optimizer, std::uint64_t step_count = 0,
@@ -129,6 +134,8 @@ class Table {
   void load_delta(const std::filesystem::path& path, const Progress& progress = nullptr);
 
  private:
+  [[nodiscard]] const Reading& reading_of(const Probe& probe) const;
+
   std::shared_ptr<TableCore> core_;
 };
 

@@ -7,6 +7,7 @@
 
 namespace keyrow::python {
 
+void bind_collection(nanobind::module_& module);
 void bind_gradient(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
 void bind_table(nanobind::module_& module);

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "arrays.h"
+#include "bags.h"
 #include "bindings.h"
 #include "settings.h"
 
@@ -21,27 +21,6 @@ nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) 
   without_gil([&] { self.lookup(keys.span(), out, {.insert = insert, .probe = probe}); });
   keys.shape.push_back(self.dim());
   return keys.kind.wrap(std::move(out), keys.shape);
-}
-
-// With no offsets, each row of 2-D keys is a bag. With `starts_only`, the last bag's end is left
-// out.
-std::vector<std::int64_t> bag_offsets(const Input<Key>& keys, nb::handle array, bool starts_only) {
-  std::vector<std::int64_t> offsets;
-  if (array.is_none()) {
-    offsets.resize(keys.shape.at(0) + 1);
-    for (std::size_t bag = 0; bag < offsets.size(); ++bag) {
-      offsets[bag] = static_cast<std::int64_t>(bag * keys.shape.at(1));
-    }
-    return offsets;
-  }
-  const Input<std::int64_t> given(array, "offsets");
-  offsets.reserve(given.span().size() + 1);
-  offsets.assign(given.span().begin(), given.span().end());
-  // Keys with no bag to go in are left for the table to refuse.
-  if (starts_only && (!offsets.empty() || keys.span().empty())) {
-    offsets.push_back(static_cast<std::int64_t>(keys.span().size()));
-  }
-  return offsets;
 }
 
 nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, bool starts_only,
@@ -69,15 +48,6 @@ void write(Table& self, nb::handle key_array, nb::handle row_array) {
   const Input<Key> keys(key_array, "keys");
   const Input<float> rows(row_array, "rows");
   without_gil([&] { (self.*Write)(keys.span(), rows.span()); });
-}
-
-// By value: other threads can reach the caller's gradient while the GIL is released.
-void step(Table& self, Gradient gradient, nb::handle settings) {  // NOLINT(*-value-param)
-  const Optimizer optimizer = to_optimizer(settings);
-  without_gil([&] {
-    self.set_optimizer(optimizer);
-    self.apply(gradient);
-  });
 }
 
 Gradient backward(const Table& self, const Probe& probe, nb::handle grad_array) {
@@ -139,7 +109,6 @@ void bind_table(nb::module_& module) {
            write<nb::overload_cast<std::span<const Key>, std::span<const float>>(&Table::apply)>)
       .def("erase", erase)
       .def("expire", &Table::expire, may_wait)
-      .def("step", step)
       .def("backward", backward)
       .def("backward_weights", backward_weights)
       .def("set_optimizer", set_optimizer)

@@ -16,6 +16,11 @@ from keyrow._settings import Initializer, Optimizer, as_optimizer
 LOADED = "loaded"
 """In place of a trainer: the optimizer state came from outside, for the next one to go on with."""
 
+SHARDED = (
+    "{} would hold only this rank's shard of a keyrow table. "
+    "Call keyrow.distributed.save on all ranks instead."
+)
+
 
 class Table:
     """A growing table that gives each 64-bit key its own row of `dim` floats.
@@ -207,6 +212,11 @@ class Table:
             self._native.load_delta(path, report)
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._shard:
+            raise RuntimeError(SHARDED.format("A copy or pickle"))
+        return self._whole()
+
+    def _whole(self) -> dict[str, Any]:
         about = {"dim": self._dim, "options": vars(self.options), "trainer": self._trainer}
         return about | self._native.export(None, True, True)
 
@@ -230,6 +240,18 @@ class Table:
         self._dim = native.dim()
         # Set by the keyrow.optim optimizer whose state the table holds.
         self._trainer = trainer
+        self._shard: Any = None  # Set by keyrow.distributed.
+        # Whether no lookup changes what another one reads; and if one may, the latest lookup.
+        options = self.options
+        self._settled = not options.max_rows and options.admit_after == 1 and options.default_key is None
+        self._latest: tuple[object, int] = (None, -1)
+
+    def _convert(self, dtype: str) -> None:
+        """Store the rows as `dtype` from here on."""
+        whole = self._whole()
+        converted = Table.__new__(Table)
+        converted.__setstate__(whole | {"options": whole["options"] | {"dtype": dtype}})
+        self._native = converted._native
 
     def _keyed(self, keys: Array, rows: Array, name: str) -> tuple[Array, Array]:
         keys = as_integers(keys, "keys")

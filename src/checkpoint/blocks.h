@@ -1,8 +1,6 @@
 // Shares the blocks of a file among threads, with progress and with errors passed on.
 #pragma once
 
-#include <atomic>
-#include <exception>
 #include <mutex>
 #include <vector>
 
@@ -29,17 +27,9 @@ class Blocks {
 
   // Calls work(block, scratch) for each block. That returns the bytes which it moved.
   void each(std::size_t count, const auto& work) {
-    if (count == 0) return;
-    std::atomic<bool> stopped = false;
-    std::exception_ptr failure;
-    parallel_workers(count, scratch_.size(), [&](std::size_t block, std::size_t worker) {
-      try {
-        if (!stopped) advance(work(block, scratch_[worker]));
-      } catch (...) {
-        if (!stopped.exchange(true)) failure = std::current_exception();
-      }
+    parallel_fallible(count, scratch_.size(), [&](std::size_t block, std::size_t worker) {
+      advance(work(block, scratch_[worker]));
     });
-    if (failure) std::rethrow_exception(failure);
   }
 
   void advance(std::size_t bytes) {

@@ -32,7 +32,7 @@ void set_num_threads(int count) {
 }
 
 int num_threads() {
-  if (forked) return 1;
+  if (forked || omp_in_parallel() != 0) return 1;
   const int chosen = chosen_threads;
   return chosen != 0 ? chosen : omp_get_max_threads();
 }
@@ -56,6 +56,11 @@ void detail::run_tasks(std::size_t count, std::size_t workers, Task run, const v
   workers = std::min(workers, static_cast<std::size_t>(threads));
   for (std::size_t w = 0; w < workers; ++w)
     shares[w] = {count * w / workers, count * (w + 1) / workers};
+
+  if (workers == 1) {
+    for (std::size_t task = 0; task < count; ++task) run(context, task, 0);
+    return;
+  }
 
   // Always the whole team: libgomp ends and restarts threads when the team's size changes.
 #pragma omp parallel num_threads(threads)

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
+#include <exception>
 
 namespace keyrow {
 namespace detail {
@@ -24,6 +26,22 @@ void parallel_workers(std::size_t count, std::size_t workers, const F& task) {
         (*static_cast<const F*>(f))(i, worker);
       },
       &task);
+}
+
+// As parallel_workers, for tasks that may throw. The first to do so stops those not yet begun.
+template <class F>
+void parallel_fallible(std::size_t count, std::size_t workers, const F& task) {
+  if (count == 0) return;
+  std::atomic<bool> stopped = false;
+  std::exception_ptr failure;
+  parallel_workers(count, workers, [&](std::size_t i, std::size_t worker) {
+    try {
+      if (!stopped) task(i, worker);
+    } catch (...) {
+      if (!stopped.exchange(true)) failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 template <class F>

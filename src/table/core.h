@@ -7,6 +7,7 @@
 #include "runtime/error.h"
 #include "runtime/rw_lock.h"
 #include "table/cpu/store.h"
+#include "table/reading.h"
 
 namespace keyrow {
 
@@ -31,20 +32,20 @@ struct TableCore {
     if (chain) chain->current = false;
   }
 
-  // Probes, and calls `use` on the probe under the same lock. If that throws, the keys stay.
-  Probe read(std::span<const Key> keys, bool insert, const auto& use) {
-    std::unique_lock writing(lock, std::defer_lock);
-    std::shared_lock reading(lock, std::defer_lock);
-    insert = insert && !read_only;
-    insert ? writing.lock() : reading.lock();
-    Probe probe;
-    probe.rows_ = insert ? store.find_or_insert(keys) : store.roster().find(keys);
+  // Probes into `reading`, and calls `use` under the same lock. If that throws, the keys stay.
+  void read(std::span<const Key> keys, const LookupOptions& options, Reading& reading,
+            const auto& use) {
+    std::unique_lock alone(lock, std::defer_lock);
+    std::shared_lock shared(lock, std::defer_lock);
+    const bool insert = options.insert && !read_only;
+    insert ? alone.lock() : shared.lock();
+    reading.rows =
+        insert ? store.find_or_insert(keys, options.occurrences) : store.roster().find(keys);
     if (insert && chain) chain->current = false;
-    probe.numbering_ = numbering;
-    probe.epoch_ = store.roster().epoch();
-    probe.version_ = store.version();
-    use(probe.rows_);
-    return probe;
+    reading.numbering = numbering;
+    reading.epoch = store.roster().epoch();
+    reading.version = store.version();
+    use();
   }
 
   void join_chain(const Link& link) noexcept {

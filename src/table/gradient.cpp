@@ -59,6 +59,12 @@ Gradient& Gradient::operator+=(const Gradient& other) {
   return *this;
 }
 
+std::size_t Gradient::terms() const {
+  std::size_t count = 0;
+  for (const auto& part : parts_) count += part->rows.size();
+  return count;
+}
+
 void Gradient::coalesce() {
   if (parts_.empty()) return;
   const std::shared_lock reading(table_->lock);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "keyrow/buffer.h"
 #include "keyrow/gradient.h"
 #include "table/cpu/roster.h"
 #include "table/terms.h"

@@ -7,7 +7,6 @@
 #include "table/checks.h"
 #include "table/core.h"
 #include "table/cpu/forward.h"
-#include "table/padding.h"
 #include "table/settings.h"
 
 namespace keyrow {
@@ -73,53 +72,36 @@ void Table::lookup(std::span<const Key> keys, std::span<float> out, const Lookup
 void Table::read(std::span<const Key> keys, const std::function<void(const RowSource&)>& use,
                  const LookupOptions& options) {
   check_batch("keys", keys.size());
-  const cpu::Store& store = core_->store;
-  Probe probe = core_->read(keys, options.insert, [&](std::span<const Row> rows) {
+  if (!options.occurrences.empty())
+    check_size("occurrences", options.occurrences.size(), keys.size(), 1);
+  const auto reading = std::make_shared<Reading>(dim());
+  core_->read(keys, options, *reading, [&] {
+    const cpu::Store& store = core_->store;
     use({.values = store.values().row(0).data,
          .dtype = store.values().dtype(),
          .row_count = store.roster().infos().size(),
-         .rows = rows});
+         .rows = reading->rows});
   });
-  if (options.probe != nullptr) *options.probe = std::move(probe);
+  if (options.probe != nullptr) options.probe->reading_ = reading;
 }
 
 void Table::pool(std::span<const Key> keys, std::span<const std::int64_t> offsets,
                  std::span<float> out, const PoolOptions& options) {
   check_batch("keys", keys.size());
-  check_pooling(options, keys.size());
-  auto starts = checked_offsets(offsets, keys.size());
-  check_size("out", out.size(), starts.size() - 1, dim());
-
-  const bool training = options.probe != nullptr;
-  const bool padded = core_->padded;
-  auto weights = options.weights.value_or(std::span<const float>{});
-  auto kept_weights = training || padded ? Buffer<float>(weights) : Buffer<float>();
-  Buffer<std::uint32_t> winners(training && options.mode == Pooling::max ? out.size() : 0);
-  Probe probe = core_->read(keys, options.insert, [&](std::span<Row> rows) {
-    if (padded && options.mode == Pooling::sum) {
-      zero_padding_weights(rows, kept_weights);
-      weights = kept_weights;
-    } else if (padded) {
-      rows = rows.first(drop_padding(rows, starts));
-    }
-    cpu::pool(core_->store.values().row(0), dim(),
-              {.rows = rows, .starts = starts, .weights = weights}, options.mode, out.data(),
-              winners.data());
-  });
-  if (!training) return;
-  probe.offsets_ = std::move(starts);
-  probe.mode_ = options.mode;
-  probe.weights_ = std::move(kept_weights);
-  probe.winners_ = std::move(winners);
-  *options.probe = std::move(probe);
+  const auto reading = std::make_shared<Reading>(dim(), keys.size(), offsets, options,
+                                                 options.probe != nullptr, core_->padded);
+  check_size("out", out.size(), reading->outputs(), dim());
+  core_->read(keys, {.insert = options.insert}, *reading,
+              [&] { reading->read(core_->store.values().row(0), out.data()); });
+  if (options.probe != nullptr) options.probe->reading_ = reading;
 }
 
 void Table::contains(std::span<const Key> keys, std::span<bool> out) const {
   check_batch("keys", keys.size());
   check_size("out", out.size(), keys.size(), 1);
-  core_->read(keys, false, [&](std::span<const Row> rows) {
-    std::ranges::transform(rows, out.begin(), [](Row row) { return row >= first_row; });
-  });
+  const std::shared_lock reading(core_->lock);
+  std::ranges::transform(core_->store.roster().find(keys), out.begin(),
+                         [](Row row) { return row >= first_row; });
 }
 
 void Table::assign(std::span<const Key> keys, std::span<const float> values) {

@@ -4,6 +4,7 @@ Clipping and `GradScaler` see only `.grad`, so this tensor answers their operati
 gradient. Any other operation would treat it as the one element that it seems to be, and raises.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -68,8 +69,8 @@ def require_zero(plain: Tensor | float) -> None:
 def _unsupported(operation: object) -> RuntimeError:
     return RuntimeError(
         f"The gradient of a keyrow table does not support {operation}. It can be added up, scaled, "
-        "clipped and zeroed, and keyrow.optim applies it. For other work on gradients, and for "
-        "DistributedDataParallel, leave the tables out: see keyrow.nn.dense."
+        "clipped and zeroed, and keyrow.optim applies it. For other work on gradients take "
+        "keyrow.nn.dense(model), and for several processes keyrow.distributed.parallelize."
     )
 
 
@@ -135,14 +136,26 @@ def _norm(
 ) -> Tensor:
     # Rows come in no set order. Combining their norms in float64 keeps that out of the result.
     row_norms = torch.linalg.vector_norm(gradient.rows(), order, dim=1, dtype=dtype).double()
-    total: Tensor = (
-        torch.linalg.vector_norm(row_norms, order) if order and len(row_norms) else row_norms.sum()
-    )
-    return total.to(dtype or torch.float32).reshape((1,) if keepdim else ())
+    if math.isinf(order):
+        nothing = row_norms.new_tensor([0 if order > 0 else math.inf])
+        total = torch.linalg.vector_norm(torch.cat([row_norms, nothing]), order)
+    else:
+        total = row_norms.pow(order or 1).sum()
+    if shard := gradient.table._shard:
+        # Gathered and not reduced, because a back end's maximum may drop a NaN.
+        totals = shard.all_gather(total)
+        total = torch.linalg.vector_norm(totals, order) if math.isinf(order) else totals.sum()
+    if order and not math.isinf(order):
+        total = total.pow(1 / order)
+    norm: Tensor = total.to(dtype or torch.float32)
+    return norm.reshape((1,) if keepdim else ())
 
 
 def _unscale(op: Any, gradients: list[Tensor], found_inf: Tensor, inv_scale: Tensor) -> None:
     op([g.rows() if isinstance(g, TableGradient) else g for g in gradients], found_inf, inv_scale)
+    shards = (g.table._shard for g in gradients if isinstance(g, TableGradient))
+    for shard in dict.fromkeys(filter(None, shards)):
+        found_inf.copy_(shard.all_gather(found_inf).max())
 
 
 def _each(method: Callable[..., Any], returns: bool) -> Callable[..., Any]:

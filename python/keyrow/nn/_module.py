@@ -6,10 +6,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
-from keyrow._table import Table
-from keyrow.nn._handle import bind, point
+from keyrow._arrays import Array, as_vector
+from keyrow._table import SHARDED, Table
+from keyrow.nn._handle import bind, point, table_of
+from keyrow.nn._shard import evict_excess, tables_left_out
 
+_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _REQUIRED = ("keys", "values", "seed")
 _HISTORY = (
     *("counters", "last_use", "filter_flags", "clock"),
@@ -19,6 +23,9 @@ _HISTORY = (
 
 class TableModule(torch.nn.Module):
     """A module that owns one table."""
+
+    output_dtype = torch.float32
+    """The type of the results. `.half()`, `.to()` and the like set it, and the table's dtype."""
 
     def __init__(self, dim: Any, extra: tuple[object, ...], options: dict[str, Any]) -> None:
         super().__init__()
@@ -31,6 +38,8 @@ class TableModule(torch.nn.Module):
                 f"keyrow.nn.{name} needs no vocabulary size, because its table grows. "
                 f"Give the row's length alone: {name}({row_length})"
             )
+        if "padding_idx" in options:
+            raise TypeError("A table has keys and no indices: write padding_key for padding_idx")
         if "optimizer" in options:
             raise TypeError("optimizer is not an option of a module: train it with keyrow.optim")
         if options.get("seed") is None:
@@ -38,6 +47,35 @@ class TableModule(torch.nn.Module):
         self.table = Table(dim, **options)
         self.handle = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device="cpu"))
         bind(self.handle, self.table)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        *,
+        keys: Array | None = None,
+        **options: Any,
+    ) -> Self:
+        """Return a module in which `keys[i]`, by default `i`, has a copy of row `i`.
+
+        The key of row `padding_idx` becomes the padding key, and so reads as zeros.
+        """
+        if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
+            raise ValueError("embeddings must be a tensor with two axes")
+        keys = as_vector(np.arange(len(embeddings)) if keys is None else keys, "keys")
+        if padding_idx is not None:
+            options["padding_key"] = int(keys[padding_idx])
+        storable = embeddings.dtype in _DTYPES
+        options.setdefault("dtype", embeddings.dtype if storable else torch.float32)
+        module = cls(embeddings.shape[1], **options)  # type: ignore[call-arg]
+        module.table.assign(keys, embeddings.detach().cpu())
+        padding = module.table.options.padding_key
+        if len(module.table) != len(keys) - (padding is not None and bool((keys == padding).any())):
+            raise ValueError("keys must be distinct")
+        module.output_dtype = embeddings.dtype if storable else torch.float32
+        return module.requires_grad_(not freeze)
 
     @property
     def embedding_dim(self) -> int:
@@ -48,7 +86,18 @@ class TableModule(torch.nn.Module):
         return f"{self.table.dim}, rows={len(self.table)}"
 
     def _inserts(self, handle: Tensor) -> bool:
-        return self.training and handle.requires_grad
+        """Return whether a lookup inserts. Raise if a wrapper has made replicas of the table."""
+        trains = handle.requires_grad
+        replicated = trains and DistributedDataParallel._active_ddp_module is not None
+        if (replicated and self.table._shard is None) or table_of(handle) is None:
+            raise RuntimeError(
+                "DistributedDataParallel and FSDP do not see a keyrow table's rows, so the ranks' "
+                "tables would drift apart. Wrap the model with keyrow.distributed.parallelize."
+            )
+        return self.training and trains
+
+    def _as_output(self, rows: Tensor) -> Tensor:
+        return rows if self.output_dtype is torch.float32 else rows.to(self.output_dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "table" and "handle" in self._parameters:
@@ -63,16 +112,24 @@ class TableModule(torch.nn.Module):
         bind(self.handle, self.table)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # Converting the handle alone would leave the rows behind.
-        moved = fn(torch.zeros_like(self.handle))
-        if moved.dtype != torch.float32 or not moved.is_cpu or moved.is_shared():
+        # The handle stays float32, as the gradient that it stands for does.
+        moved = fn(torch.zeros(1, dtype=self.output_dtype, device="cpu"))
+        if moved.dtype not in _DTYPES or not moved.is_cpu or moved.is_shared():
             raise RuntimeError(
-                "A keyrow table stays in float32 in this process's CPU memory. "
+                "A keyrow table is float32, float16 or bfloat16, in this process's CPU memory. "
                 "Convert or move the model's other modules one by one."
             )
+        if moved.dtype != self.output_dtype and _DTYPES[moved.dtype] != self.table.dtype:
+            self.table._convert(_DTYPES[moved.dtype])
+            point(self.handle, self.table)
+        self.output_dtype = moved.dtype
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if tables_left_out():
+            return
+        if self.table._shard:
+            raise RuntimeError(SHARDED.format("A state_dict"))
         entries = self.table._native.export(None, True, False) | {"seed": self.table.seed}
         for name in _REQUIRED + _HISTORY:
             array = np.asarray(entries[name], np.uint64 if name in ("seed", "clock") else None)
@@ -91,6 +148,8 @@ class TableModule(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        if tables_left_out():
+            return
         mine = {n.removeprefix(prefix): t for n, t in state_dict.items() if n.startswith(prefix)}
         unexpected_keys += [prefix + name for name in mine if name not in _REQUIRED + _HISTORY]
         missing = [prefix + name for name in _REQUIRED if name not in mine]
@@ -99,6 +158,8 @@ class TableModule(torch.nn.Module):
             return
         entries = {name: mine[name].cpu() for name in _REQUIRED + _HISTORY if name in mine}
         try:
+            if shard := self.table._shard:
+                entries = evict_excess(shard.select(entries), self.table.options)
             self.table._replace(entries, int(entries["seed"]) % 2**64)
         except (TypeError, ValueError) as error:
             error_msgs.append(f"{prefix}{error}")

@@ -10,10 +10,12 @@ from torch import Tensor
 from torch._C._autograd import _profiler_enabled
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from keyrow import _core
 from keyrow._settings import Optimizer
-from keyrow._table import LOADED, Table
+from keyrow._table import LOADED, SHARDED, Table
 from keyrow.nn._gradient import TableGradient
 from keyrow.nn._handle import table_of
+from keyrow.nn._shard import tables_left_out
 
 Group = dict[str, Any]
 
@@ -73,25 +75,30 @@ class TableOptimizer(torch.optim.Optimizer):
                 loss = closure()
 
         # All groups and gradients are checked before the first one is applied.
-        tables, dense = [], []
+        updates, new, dense = [], [], []
         for group in self.param_groups:
             settings = self._settings(group)
-            plain = []
+            tables, pending, plain = [], [], []
             for parameter in group["params"]:
                 grad = parameter.grad
                 if isinstance(grad, TableGradient):
-                    self._check_owner(parameter, grad.table)
-                    tables.append((parameter, grad, settings))
+                    if not self._owns(parameter, grad.table):
+                        new.append((parameter, grad.table, settings))
+                    tables.append(grad.table._native)
+                    pending.append(grad.pending)
                 elif grad is not None:
                     _check_plain(parameter, grad)
                     plain.append(parameter)
+            if tables:
+                updates.append((settings, tables, pending))
             if plain:
                 dense.append((group, plain))
 
-        for handle, grad, settings in tables:
-            if not self.state[handle] or grad.table._trainer == LOADED:
-                self._take_over(handle, grad.table, settings)
-            grad.table._native.step(grad.pending, settings)
+        for handle, table, settings in new:
+            if table._trainer != LOADED or not _goes_on(table, settings):
+                table._reset_optimizer(settings)
+            self._claim(handle, table)
+        _core.step(updates)
         for group, plain in dense:
             with torch.no_grad():
                 self._step_dense(group, plain)
@@ -111,10 +118,14 @@ class TableOptimizer(torch.optim.Optimizer):
         """Return the state, with a copy of each table's keys, moments and step count."""
         saved = super().state_dict()
         for number, handle, table, group in self._tables(saved):
+            saved["state"].pop(number, None)
+            if tables_left_out():
+                continue
+            if table._shard:
+                raise RuntimeError(SHARDED.format("A state_dict"))
             if table._trainer == LOADED and _goes_on(table, self._settings(group)):
                 self._claim(handle, table)
-            if self.state.get(handle):
-                self._check_owner(handle, table)
+            if self._owns(handle, table):
                 entries = table._native.export(None, False, True)
                 saved["state"][number] = {
                     "step": torch.tensor(entries["step_count"]),
@@ -138,6 +149,7 @@ class TableOptimizer(torch.optim.Optimizer):
         super().load_state_dict(state_dict | {"state": dense_state})
         for handle, table, settings, saved in loads:
             if saved:
+                saved = table._shard.select(saved) if table._shard else saved
                 table._reset_optimizer(settings, int(saved["step"]), saved["keys"], saved["state"])
                 self._claim(handle, table)
 
@@ -151,21 +163,20 @@ class TableOptimizer(torch.optim.Optimizer):
             if (table := table_of(handle)) is not None
         ]
 
-    def _take_over(self, handle: Tensor, table: Table, settings: Optimizer) -> None:
-        if table._trainer != LOADED or not _goes_on(table, settings):
-            table._reset_optimizer(settings)
-        self._claim(handle, table)
-
     def _claim(self, handle: Tensor, table: Table) -> None:
         table._trainer = self.state[handle]["token"] = _Token()
 
-    def _check_owner(self, handle: Tensor, table: Table) -> None:
+    def _owns(self, handle: Tensor, table: Table) -> bool:
+        """Return whether the table holds this optimizer's state. Raise if that was lost."""
         state = self.state.get(handle)
-        if state and table._trainer not in (state["token"], LOADED):
+        if not state or table._trainer == LOADED:
+            return False
+        if state["token"] is not table._trainer:
             raise RuntimeError(
                 f"Another optimizer has since stepped {table!r}, and a table holds the state of "
                 "one optimizer only. Train each table with one optimizer at a time."
             )
+        return True
 
 
 def gradients(parameters: list[Tensor]) -> list[Tensor]:

@@ -21,8 +21,11 @@ unsigned bits_for(std::size_t keys) {
 }
 
 std::uint64_t random_salt() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>()(source);
+  static std::atomic<std::uint64_t> next = [] {
+    std::random_device source;
+    return std::uniform_int_distribution<std::uint64_t>()(source);
+  }();
+  return mix(next++);
 }
 
 }  // namespace

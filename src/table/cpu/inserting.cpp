@@ -96,19 +96,21 @@ class Store::Insertion {
   Buffer<Row> seats_;  // Where the new keys have waited.
 };
 
-Buffer<Row> Store::find_or_insert(std::span<const Key> keys) {
+Buffer<Row> Store::find_or_insert(std::span<const Key> keys, Occurrences occurrences) {
   Buffer<Row> rows(keys.size());
   const std::size_t absent = roster_.find(keys, rows);
-  if (absent != 0 && options_.admit_after > 1) return admit(keys, std::move(rows), absent);
+  if (absent != 0 && options_.admit_after > 1)
+    return admit(keys, occurrences, std::move(rows), absent);
   Insertion insertion(*this, keys, rows, absent, keys.size());
   insertion.open(true);
-  roster_.use(rows, clock_, true);
+  roster_.use(rows, clock_, occurrences);
   insertion.close();
   return rows;
 }
 
 // A key whose counter reaches admit_after in this batch has its row for the whole batch.
-Buffer<Row> Store::admit(std::span<const Key> keys, Buffer<Row> rows, std::size_t absent) {
+Buffer<Row> Store::admit(std::span<const Key> keys, Occurrences occurrences, Buffer<Row> rows,
+                         std::size_t absent) {
   Buffer<std::uint32_t> positions(absent + 1);
   Buffer<Key> strangers(absent + 1);
   for (std::size_t i = 0, found = 0; i < keys.size(); ++i) {
@@ -116,6 +118,9 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Buffer<Row> rows, std::size_
     strangers[found] = keys[i];
     found += static_cast<std::size_t>(rows[i] == absent_row);
   }
+  Buffer<std::uint32_t> times(absent);
+  for (std::size_t i = 0; i < absent; ++i)
+    times[i] = occurrences.empty() ? 1 : occurrences[positions[i]];
   Buffer<Row> seats(absent);
   const std::span<const Key> asking(strangers.data(), absent);
   Roster::Arrival seated(waiting_, asking, seats, waiting_.find(asking, seats));
@@ -124,12 +129,13 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Buffer<Row> rows, std::size_
   });
 
   // The admitted keys move to the front of `strangers`, and the others to the front of `seats`.
-  const Buffer<bool> ready = waiting_.would_reach(seats, options_.admit_after);
+  const Buffer<bool> ready = waiting_.would_reach(seats, times, options_.admit_after);
   std::size_t admitted = 0;
   for (std::size_t i = 0; i < absent; ++i) {
     positions[admitted] = positions[i];
     strangers[admitted] = strangers[i];
     seats[i - admitted] = seats[i];
+    times[i - admitted] = times[i];
     admitted += static_cast<std::size_t>(ready[i]);
   }
   Buffer<Row> given(admitted);
@@ -140,9 +146,9 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Buffer<Row> rows, std::size_
   seated.commit();
   insertion.open(true);
   for (std::size_t i = 0; i < admitted; ++i) rows[positions[i]] = given[i];
-  waiting_.use({seats.data(), absent - admitted}, clock_, true);
+  waiting_.use({seats.data(), absent - admitted}, clock_, times);
   waiting_.evict(seated.rows(), std::nullopt);
-  roster_.use(rows, clock_, true);
+  roster_.use(rows, clock_, occurrences);
   insertion.close();
   return rows;
 }
@@ -161,7 +167,7 @@ void Store::put(const RowsView& from) {
     state_is_zero_ = false;
   }
   roster_.describe(rows, from.usage);
-  roster_.use(rows, clock_, false);
+  roster_.use(rows, clock_, std::nullopt);
   ++version_;
   insertion.close();
 }
@@ -183,7 +189,7 @@ void Store::reset_state(const Optimizer& optimizer, std::span<const Key> keys,
   state_is_zero_ = true;
   if (absent != 0) {  // Else a state loaded after its rows would disturb their order of use.
     insertion.open(true);
-    roster_.use(rows, clock_, false);
+    roster_.use(rows, clock_, std::nullopt);
     insertion.close();
   }
   for (RowInfo& info : roster_.infos()) info.changed = 1;

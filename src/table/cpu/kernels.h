@@ -56,6 +56,7 @@ struct Batch {
 struct Use {
   std::uint64_t clock;
   std::uint64_t increment;
+  const std::uint32_t* increments;  // If set, each entry has its own.
   std::uint32_t share;
   std::uint32_t shares;  // A power of two.
 };

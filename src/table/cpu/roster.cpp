@@ -97,25 +97,29 @@ Buffer<Row> Roster::find(std::span<const Key> keys) const {
   return rows;
 }
 
-void Roster::use(std::span<const Row> rows, std::uint64_t clock, bool count) noexcept {
+void Roster::use(std::span<const Row> rows, std::uint64_t clock,
+                 std::optional<Occurrences> occurrences) noexcept {
   const std::size_t most = std::min(
       {range_count(rows.size(), grain), most_shares, static_cast<std::size_t>(num_threads())});
   const auto shares = static_cast<std::uint32_t>(std::bit_floor(most));
   parallel_tasks(shares, [&](std::size_t share) {
-    kernels().use({.clock = clock,
-                   .increment = count ? 1U : 0U,
-                   .share = static_cast<std::uint32_t>(share),
-                   .shares = shares},
-                  rows.data(), rows.size(), infos().data());
+    kernels().use(
+        {.clock = clock,
+         .increment = occurrences ? 1U : 0U,
+         .increments = occurrences && !occurrences->empty() ? occurrences->data() : nullptr,
+         .share = static_cast<std::uint32_t>(share),
+         .shares = shares},
+        rows.data(), rows.size(), infos().data());
   });
 }
 
-Buffer<bool> Roster::would_reach(std::span<const Row> rows, std::uint64_t count) {
+Buffer<bool> Roster::would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,
+                                 std::uint64_t count) {
   Buffer<bool> reaches(rows.size());
   const std::span all(infos().data(), infos_.size() / sizeof(RowInfo));
-  each_info(all, rows, [](std::size_t, RowInfo& info) { ++info.counter; });
+  each_info(all, rows, [&](std::size_t i, RowInfo& info) { info.counter += added[i]; });
   each_info(all, rows, [&](std::size_t i, RowInfo& info) { reaches[i] = info.counter >= count; });
-  each_info(all, rows, [](std::size_t, RowInfo& info) { --info.counter; });
+  each_info(all, rows, [&](std::size_t i, RowInfo& info) { info.counter -= added[i]; });
   return reaches;
 }
 

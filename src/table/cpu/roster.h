@@ -9,6 +9,9 @@
 
 namespace keyrow::cpu {
 
+// What each key of a batch adds to its counter. If empty, each adds 1.
+using Occurrences = std::span<const std::uint32_t>;
+
 // A table has one roster for its rows, and one for the keys that wait for admission.
 //
 // Changes come in two parts, so that a failed call changes nothing: an Arrival and make_room() take
@@ -74,10 +77,13 @@ class Roster {
     return rows;
   }
 
-  // Notes a use of each row at `clock`, and with `count` adds each occurrence to its counter.
-  void use(std::span<const Row> rows, std::uint64_t clock, bool count) noexcept;
-  // Whether each row's counter would reach `count` by use(rows). The rows may be an open Arrival's.
-  Buffer<bool> would_reach(std::span<const Row> rows, std::uint64_t count);
+  // Notes a use of each row at `clock`, and counts it if there are `occurrences`.
+  void use(std::span<const Row> rows, std::uint64_t clock,
+           std::optional<Occurrences> occurrences) noexcept;
+  // Whether each row's counter would reach `count` with these added. The rows may be an open
+  // Arrival's.
+  Buffer<bool> would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,
+                           std::uint64_t count);
   // Sets whichever of its arrays are given, and marks the rows changed.
   void describe(std::span<const Row> rows, const BasicUsage<View>& usage) noexcept;
 

@@ -38,7 +38,7 @@ class Store {
 
   // inserting.cpp
 
-  Buffer<Row> find_or_insert(std::span<const Key> keys);
+  Buffer<Row> find_or_insert(std::span<const Key> keys, Occurrences occurrences);
   // Writes the values, and whichever of state and usage are given.
   void put(const RowsView& rows);
   void reset_state(const Optimizer& optimizer, std::span<const Key> keys,
@@ -64,7 +64,8 @@ class Store {
  private:
   class Insertion;
 
-  Buffer<Row> admit(std::span<const Key> keys, Buffer<Row> rows, std::size_t absent);
+  Buffer<Row> admit(std::span<const Key> keys, Occurrences occurrences, Buffer<Row> rows,
+                    std::size_t absent);
   std::size_t remove(std::span<const Row> rows, std::span<const Row> seats);
   [[nodiscard]] RowArray state_for(const TableOptions& options) const;
   void fill_absent_row() noexcept;

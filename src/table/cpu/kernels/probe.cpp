@@ -142,9 +142,9 @@ void erase(const Buckets& index, const std::int64_t* keys, std::size_t count) {
 }
 
 void use(const Use& call, const Row* rows, std::size_t count, RowInfo* infos) {
-  const auto [clock, increment, share, shares] = call;
+  const auto [clock, increment, increments, share, shares] = call;
   // Each block is picked and fetched while the one before it is still on its way.
-  Row picked[2][64];
+  std::size_t picked[2][64];
   std::size_t counts[2] = {};
   for (std::size_t at = 0, turn = 0; at < count + 64; at += 64, turn ^= 1) {
     const std::size_t size = std::min<std::size_t>(count - std::min(at, count), 64);
@@ -153,13 +153,14 @@ void use(const Use& call, const Row* rows, std::size_t count, RowInfo* infos) {
     std::uint64_t mine = to_bits(((lanes >> 2) & (shares - 1)) == share);
     if (size < 64) mine &= (std::uint64_t{1} << size) - 1;
     counts[turn] = std::popcount(mine);
-    for (Row* row = picked[turn]; mine != 0; mine &= mine - 1, ++row) {
-      *row = rows[at + std::countr_zero(mine)];
-      __builtin_prefetch(infos + *row, 1);
+    for (std::size_t* entry = picked[turn]; mine != 0; mine &= mine - 1, ++entry) {
+      *entry = at + std::countr_zero(mine);
+      __builtin_prefetch(infos + rows[*entry], 1);
     }
     for (std::size_t i = 0; i < counts[turn ^ 1]; ++i) {
-      RowInfo& info = infos[picked[turn ^ 1][i]];
-      info.counter += increment;
+      const std::size_t entry = picked[turn ^ 1][i];
+      RowInfo& info = infos[rows[entry]];
+      info.counter += increments != nullptr ? increments[entry] : increment;
       info.last_use = clock;
     }
   }

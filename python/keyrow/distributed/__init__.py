@@ -1,0 +1,6 @@
+"""Training on several processes, with each table sharded by key."""
+
+from keyrow.distributed._checkpoint import load, save
+from keyrow.distributed._parallelize import parallelize
+
+__all__ = ["load", "parallelize", "save"]

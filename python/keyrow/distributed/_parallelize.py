@@ -1,0 +1,87 @@
+"""Shards a model's tables, and wraps the rest in DistributedDataParallel."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from keyrow._table import LOADED, Table
+from keyrow.nn._handle import dense, point, table_of
+from keyrow.nn._module import TableModule
+from keyrow.nn._shard import Shard, evict_excess
+
+
+def parallelize(model: torch.nn.Module, process_group: Any = None, **ddp_options: Any) -> torch.nn.Module:
+    """Shard each table of `model` over the ranks, and return it inside DistributedDataParallel.
+
+    As with dense parameters, all ranks start from the first rank's seeds, options and rows. A model
+    with no trainable dense parameter needs no wrapper, and is returned as it is.
+    """
+    if not dist.is_initialized():
+        raise RuntimeError("parallelize needs torch.distributed.init_process_group to come first")
+    modules = table_modules(model)
+    shard = _new_shard(process_group or dist.group.WORLD)
+    _check(modules, shard)
+    for module in modules.values():
+        _keep_share(module.table, shard)
+        point(module.handle, module.table)
+        module.handle.grad = None
+
+    if not any(parameter.requires_grad for parameter in dense(model)):
+        return model
+    parameters = model.named_parameters(remove_duplicate=False)
+    ignored = [name for name, parameter in parameters if table_of(parameter) is not None]
+    ignored += getattr(model, "_ddp_params_and_buffers_to_ignore", [])
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
+    return DistributedDataParallel(model, process_group=process_group, **ddp_options)
+
+
+def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
+    return {name: m for name, m in model.named_modules() if isinstance(m, TableModule)}
+
+
+def _new_shard(parent: Any) -> Shard:
+    # Tables have a group of their own, so their messages need no order among DDP's. It is Gloo's
+    # whatever the parent's back end, because they are in main memory.
+    timeout: timedelta = parent._get_backend(parent._device_types[0]).options._timeout
+    ranks = dist.get_process_group_ranks(parent)
+    some = parent is not dist.group.WORLD
+    group = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
+    return Shard(dist.get_rank(group), len(ranks), group)
+
+
+def _check(modules: dict[str, TableModule], shard: Shard) -> None:
+    mine = {name: (module.table.dim, module.table.options) for name, module in modules.items()}
+    everyones: list[Any] = [None] * shard.ranks
+    dist.all_gather_object(everyones, mine, shard.group)
+    dims = [[(name, dim) for name, (dim, _) in tables.items()] for tables in everyones]
+    for rank, theirs in enumerate(dims):
+        if theirs != dims[0]:
+            raise ValueError(f"rank 0 has the tables and dims {dims[0]}, and rank {rank} {theirs}")
+    for name, (_, options) in everyones[0].items():
+        if modules[name].table._shard is not None:
+            raise ValueError(f"table {name!r} is sharded already")
+        if options.default_key is not None:
+            raise ValueError(f"table {name!r} has a default_key, whose row only one rank would have")
+        if any(0 < (limit or 0) < shard.ranks for limit in (options.max_rows, options.max_waiting)):
+            raise ValueError(f"table {name!r} has a max_rows or max_waiting under one for each rank")
+
+
+def _keep_share(table: Table, shard: Shard) -> None:
+    shares = None
+    if shard.rank == 0:
+        whole, options = table.__getstate__(), table.options
+        whole["trainer"] = LOADED if table._trainer == LOADED else None
+        shares = []
+        for rank in range(shard.ranks):
+            other = Shard(rank, shard.ranks)
+            limits = {name: other.share(getattr(options, name)) for name in ("max_rows", "max_waiting")}
+            own = replace(options, **limits)  # type: ignore[arg-type]
+            shares.append(evict_excess(other.select(whole), own) | {"options": vars(own)})
+    received: list[Any] = [None]
+    dist.scatter_object_list(received, shares, group=shard.group, group_src=0)
+    table.__setstate__(received[0] | {"trainer": received[0]["trainer"] or table._trainer})
+    table._shard = shard

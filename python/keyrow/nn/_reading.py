@@ -1,0 +1,38 @@
+"""Sends modules' features to their tables, eagerly or in a compiled graph."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from keyrow.nn._compiled_pass import read_traced
+from keyrow.nn._features import Feature
+from keyrow.nn._module import TableModule
+from keyrow.nn._pass import Request, read_eagerly
+
+
+def read_tables(reads: Sequence[tuple[TableModule, str | None, list[Feature]]]) -> list[Tensor]:
+    """Take each module with a mode and features. Return the rows of its features, end to end."""
+    handles, requests = [], []
+    for module, mode, features in reads:
+        handle = module.handle
+        handles.append(handle)
+        insert = module._inserts(handle)
+        requests.append(Request(module.table, mode, insert, features, _weights(mode, features)))
+    # A graph could put the ranks' messages in different orders.
+    traced = torch.compiler.is_dynamo_compiling() and requests[0].table._shard is None
+    rows = (read_traced if traced else read_eagerly)(handles, requests)
+    return [read[0]._as_output(part) for read, part in zip(reads, rows, strict=True)]
+
+
+def _weights(mode: str | None, features: list[Feature]) -> Tensor | None:
+    if all(feature.weights is None for feature in features):
+        return None
+    if mode != "sum":
+        raise ValueError(f'per_sample_weights need mode "sum", not {mode!r}')
+    return torch.cat(
+        [
+            (torch.ones_like(keys, dtype=torch.float32) if weights is None else weights).reshape(-1)
+            for keys, _, _, weights in features
+        ]
+    )

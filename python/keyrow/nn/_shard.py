@@ -1,0 +1,100 @@
+"""One rank's share of a table, and the messages between the ranks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from keyrow import _core
+from keyrow._options import Options
+from keyrow._rows import Entries
+
+_dense_only = ContextVar("dense_only", default=False)
+_PER_ROW = ("keys", "values", "state", "counters", "last_use", "filter_flags", "exported")
+_PER_WAITING_KEY = ("waiting_keys", "waiting_counters", "waiting_last_use")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The keys that hash to one of the ranks of a group."""
+
+    rank: int
+    ranks: int
+    group: Any = None
+
+    def share(self, total: int | None) -> int | None:
+        return None if total is None else (total + self.ranks - 1 - self.rank) // self.ranks
+
+    def select(self, entries: Entries) -> Entries:
+        """Return `entries` with this shard's keys alone."""
+        for names in (_PER_ROW, _PER_WAITING_KEY):
+            if names[0] in entries:
+                keys = np.ascontiguousarray(entries[names[0]], np.int64)
+                entries = _take(entries, names, _core.owners(keys, self.ranks) == self.rank)
+        return entries
+
+    def all_gather(self, scalar: Tensor) -> Tensor:
+        scalars = scalar.new_empty(self.ranks, 1)
+        dist.all_gather(list(scalars), scalar.reshape(1), self.group)
+        return scalars
+
+
+def evict_excess(entries: Entries, options: Options) -> Entries:
+    """Drop what the table would evict. Keys do not hash evenly, so a full shard may get too many."""
+    excess = len(entries["keys"]) - (options.max_rows or len(entries["keys"]))
+    if excess <= 0:
+        return entries
+    ranks = ("keys", "last_use", "counters")[: 3 if options.eviction == "lfu" else 2]
+    order = np.lexsort([np.asarray(entries[name]) for name in ranks if name in entries])
+    return _take(entries, _PER_ROW, order[excess:])
+
+
+def _take(entries: Entries, names: Sequence[str], which: Any) -> Entries:
+    return entries | {name: entries[name][which] for name in names if name in entries}
+
+
+class Messages:
+    """Moves the messages of one native pass over sharded tables. All ranks must take part."""
+
+    def __init__(self, shard: Shard, native: _core.Pass, dims: list[int]) -> None:
+        self._shard, self._native, self._dims = shard, native, dims
+
+    def forward(self) -> list[Tensor]:
+        mine = self._native.counts()
+        even = [len(self._dims)] * self._shard.ranks
+        theirs = self._all_to_all(mine, even, even)
+        counts = torch.stack((mine, theirs)).view(2, self._shard.ranks, -1)
+        self._floats = (counts * torch.tensor(self._dims, device="cpu")).sum(2)
+        requests = self._all_to_all(self._native.requests(), *(3 * counts.sum(2)).tolist())
+        asked, served = self._floats.tolist()
+        rows = self._all_to_all(self._native.serve(theirs, requests), served, asked)
+        return self._native.read(rows)
+
+    def backward(self, grads: list[Tensor | None]) -> list[_core.Gradient | None]:
+        sizes = (self._floats + len(self._dims)).tolist()
+        return self._native.receive(self._all_to_all(self._native.gradients(grads), *sizes))
+
+    def _all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        answer = message.new_empty(sum(received))
+        dist.all_to_all_single(answer, message, received, sent, self._shard.group)
+        return answer
+
+
+@contextmanager
+def without_tables() -> Iterator[None]:
+    """Leave tables out of state dicts, for a checkpoint that holds their shards apart."""
+    token = _dense_only.set(True)
+    try:
+        yield
+    finally:
+        _dense_only.reset(token)
+
+
+def tables_left_out() -> bool:
+    return _dense_only.get()
