@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test test-neon bench bench-registers lint format install
+.PHONY: demo test test-neon bench bench-fused bench-registers lint format install
 
 demo: install
 	python examples/movielens.py
@@ -22,6 +22,9 @@ test-neon: .venv/build.group
 	cmake -S . -B build/neon -G Ninja --toolchain cmake/aarch64.cmake -DKEYROW_TESTS=ON
 	cmake --build build/neon --target keyrow_tests --parallel $(JOBS)
 	ctest --test-dir build/neon --output-on-failure --parallel
+
+bench-fused: install
+	python bench/fused.py $(ARGS)
 
 bench-registers: install
 	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON

@@ -14,6 +14,8 @@ install_headers(keyrow/include COMPONENT python EXCLUDE_FROM_ALL)
 # A folder of its own keeps this Highway from replacing one that the system has.
 set(headers include/keyrow-${PROJECT_VERSION})
 install_headers(${headers})
+target_compile_definitions(keyrow INTERFACE
+  "$<INSTALL_INTERFACE:KEYROW_INCLUDE_PATH=\"$<INSTALL_PREFIX>/${headers}\">")
 set_target_properties(keyrow_reg PROPERTIES EXPORT_NAME reg)
 install(TARGETS keyrow keyrow_reg EXPORT keyrow ARCHIVE DESTINATION lib INCLUDES DESTINATION ${headers})
 install(EXPORT keyrow NAMESPACE keyrow:: FILE keyrow-targets.cmake DESTINATION lib/cmake/keyrow)

@@ -8,3 +8,4 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp gradient.cpp module.cpp settings.cpp table.cpp)
 target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack)
 install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)
+add_subdirectory(fuse)

@@ -8,6 +8,7 @@
 
 namespace keyrow::python {
 
+void bind_fuse(nanobind::module_& module);
 void bind_gradient(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
 void bind_table(nanobind::module_& module);

@@ -12,4 +12,5 @@ NB_MODULE(_core, module) {
   keyrow::python::bind_settings(module);
   keyrow::python::bind_gradient(module);
   keyrow::python::bind_table(module);
+  keyrow::python::bind_fuse(module);
 }

@@ -1,11 +1,11 @@
 """Collision-free embedding tables keyed by raw 64-bit IDs.
 
-`keyrow.nn` and `keyrow.optim` import PyTorch on first use. The rest needs only NumPy.
+`keyrow.nn`, `keyrow.optim` and `keyrow.explain` import PyTorch on first use. The rest needs only
+NumPy.
 """
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keyrow._runtime import get_include, get_num_threads, instruction_set, set_num_threads
 from keyrow._settings import AdamW, Constant, Normal, Uniform
@@ -27,9 +27,12 @@ __all__ = [
 if TYPE_CHECKING:
     from keyrow import nn as nn
     from keyrow import optim as optim
+    from keyrow.fuse import explain as explain
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name in ("nn", "optim"):
         return importlib.import_module(f"keyrow.{name}")
+    if name == "explain":
+        return importlib.import_module("keyrow.fuse").explain
     raise AttributeError(f"module 'keyrow' has no attribute {name!r}")

@@ -57,3 +57,5 @@ if(NOT CMAKE_CROSSCOMPILING)
   set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
   set_tests_properties(package PROPERTIES FIXTURES_REQUIRED installed)
 endif()
+
+add_subdirectory(fuse)

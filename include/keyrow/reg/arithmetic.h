@@ -1,8 +1,6 @@
 // Lanewise arithmetic and bit operations.
 #pragma once
 
-#include <cmath>
-
 #include "keyrow/reg/operands.h"
 
 namespace keyrow::reg::inline KEYROW_TARGET::core {
@@ -46,7 +44,7 @@ KEYROW_INLINE V multiply_add(V a, V b, V c) {
   if constexpr (Strict && is_float<V> && !HWY_NATIVE_FMA) {
     for (std::size_t i = 0; i < hn::MaxLanes(hn::DFromV<V>{}); ++i) {
       c = hn::InsertLane(
-          c, i, std::fma(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
+          c, i, __builtin_fmaf(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
     }
     return c;
   } else {
@@ -112,6 +110,7 @@ KEYROW_BINARY(operator*, number_operands, detail::multiply<detail::is_strict<A, 
 KEYROW_BINARY(operator/, number_operands, detail::divide)
 KEYROW_BINARY(min, number_operands, detail::extreme<false>)
 KEYROW_BINARY(max, number_operands, detail::extreme<true>)
+KEYROW_BINARY(copysign, float_operands, hn::CopySign)
 KEYROW_BINARY(operator&, integer_operands, hn::And)
 KEYROW_BINARY(operator|, integer_operands, hn::Or)
 KEYROW_BINARY(operator^, integer_operands, hn::Xor)
@@ -119,6 +118,7 @@ KEYROW_BINARY(operator^, integer_operands, hn::Xor)
 KEYROW_UNARY(operator-, number_operands, detail::negate)
 KEYROW_UNARY(abs, number_operands, detail::magnitude)
 KEYROW_UNARY(sqrt, float_operands, hn::Sqrt)
+KEYROW_UNARY(floor, float_operands, hn::Floor)
 KEYROW_UNARY(operator~, integer_operands, hn::Not)
 
 #undef KEYROW_BINARY

@@ -27,20 +27,26 @@ struct lane_mask {
   template <class F>
   static KEYROW_INLINE lane_mask from_parts(F make) {
     lane_mask out;
-    detail::each_part<parts>([&](std::size_t i)
-                                 KEYROW_LAMBDA { out.part[i] = hn::RebindMask(tag{}, make(i)); });
+    if constexpr (parts == 1) {
+      out.part[0] = hn::RebindMask(tag{}, make(0));
+    } else {
+      detail::each_part<parts>([&](std::size_t i)
+                                   KEYROW_LAMBDA { out.part[i] = hn::RebindMask(tag{}, make(i)); });
+    }
     out.prefix = irregular;
+    return out;
+  }
+
+  static KEYROW_INLINE lane_mask full() {
+    auto out = from_parts([](std::size_t) KEYROW_LAMBDA { return hn::Not(hn::MaskFalse(tag{})); });
+    out.prefix = N;
     return out;
   }
 
   static KEYROW_INLINE lane_mask lowest(std::size_t count) {
     // With this branch the compiler can give full masks a path of their own.
     if (count >= N) [[likely]]
-      return of_prefix(N);
-    return of_prefix(count);
-  }
-
-  static KEYROW_INLINE lane_mask of_prefix(std::size_t count) {
+      return full();
     auto out =
         from_parts([&](std::size_t i) KEYROW_LAMBDA { return hn::FirstN(tag{}, share(count, i)); });
     out.prefix = count;
@@ -80,11 +86,11 @@ struct predicate {
   static constexpr std::size_t lanes = N;
 
   mask_type reg = mask_type::lowest(0);
-  mask_type mask = mask_type::lowest(N);
+  mask_type mask = mask_type::full();
 
   predicate() = default;
   KEYROW_INLINE explicit predicate(const mask_type& values,
-                                   const mask_type& active = mask_type::lowest(N))
+                                   const mask_type& active = mask_type::full())
       : reg(values), mask(active) {}
 
   template <std::size_t From, std::size_t FromLanes>

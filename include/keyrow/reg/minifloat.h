@@ -140,9 +140,13 @@ KEYROW_INLINE words<N> each_vector(const words<N>& a, F convert) {
   });
 }
 
-// Each target but SSE4 converts half in hardware.
+// Highway's type for T, where its conversions are exact and quick. SSE4 has no instruction for
+// half, and AVX-512's for bfloat16 flushes subnormals.
 template <class T>
-inline constexpr bool converts_natively = std::same_as<T, half> && HWY_NATIVE_FMA;
+using native_t = std::conditional_t<std::same_as<T, half>, hwy::float16_t, hwy::bfloat16_t>;
+template <class T>
+inline constexpr bool converts_natively =
+    std::same_as<T, half> ? HWY_NATIVE_FMA : std::same_as<T, bfloat16> && HWY_TARGET >= HWY_AVX3;
 
 template <minifloat_element T, std::size_t N>
 KEYROW_INLINE basic_reg<float, N> decode(const basic_reg<T, N>& a) {
@@ -150,7 +154,7 @@ KEYROW_INLINE basic_reg<float, N> decode(const basic_reg<T, N>& a) {
   if constexpr (converts_natively<T>) {
     const typename Floats::tag d;
     return Floats::from_parts([&](std::size_t i) KEYROW_LAMBDA {
-      const hn::Rebind<hwy::float16_t, typename basic_reg<T, N>::tag> halves;
+      const hn::Rebind<native_t<T>, typename basic_reg<T, N>::tag> halves;
       if constexpr (Floats::parts == basic_reg<T, N>::parts) {
         return hn::PromoteTo(d, hn::BitCast(halves, a.reg[i]));
       } else {
@@ -173,7 +177,7 @@ KEYROW_INLINE basic_reg<T, N> encode(const basic_reg<float, N>& a) {
     const auto narrow = [&](std::size_t i) KEYROW_LAMBDA {
       using Floats = typename basic_reg<float, N>::tag;
       return hn::BitCast(hn::Rebind<std::uint16_t, Floats>{},
-                         hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>{}, a.reg[i]));
+                         hn::DemoteTo(hn::Rebind<native_t<T>, Floats>{}, a.reg[i]));
     };
     return R::from_parts([&](std::size_t i) KEYROW_LAMBDA {
       if constexpr (R::parts == basic_reg<float, N>::parts) {

@@ -11,12 +11,18 @@ namespace detail {
 // Combines neighbours, then neighbouring pairs, and so on, whatever the hardware's width.
 template <class Op, class T, std::size_t N>
 KEYROW_INLINE T fold(Op op, const basic_reg<T, N>& a) {
-  if constexpr (N == 1) {
-    return first_lane(a);
+  using R = basic_reg<T, N>;
+  const typename R::tag d;
+  if constexpr (R::parts == 1 && N <= 16) {
+    // After each step all lanes of a group agree, so a reversal pairs it with its neighbour.
+    auto v = a.reg[0];
+    if constexpr (N > 2) v = op(v, hn::Reverse2(d, v));
+    if constexpr (N > 4) v = op(v, hn::Reverse4(d, v));
+    if constexpr (N > 8) v = op(v, hn::Reverse8(d, v));
+    if constexpr (N > 1) v = op(v, hn::Reverse(d, v));
+    return std::bit_cast<T>(hn::GetLane(v));
   } else {
-    using R = basic_reg<T, N>;
     using Half = basic_reg<T, N / 2>;
-    const typename R::tag d;
     return fold(op, Half::from_parts([&](std::size_t i) KEYROW_LAMBDA {
                   const auto low = a.reg[2 * i];
                   const auto high = a.reg[((2 * i) + 1) % R::parts];
@@ -44,7 +50,7 @@ KEYROW_INLINE R reduce_extreme(const R& a) {
     using Limits = std::numeric_limits<typename R::data_type>;
     return reduce(op, a, Max ? Limits::min() : Limits::max());
   } else {
-    return reduce(op, a, Max ? -INFINITY : INFINITY);
+    return reduce(op, a, (Max ? -1 : 1) * std::numeric_limits<float>::infinity());
   }
 }
 

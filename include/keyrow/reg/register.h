@@ -24,13 +24,17 @@ struct basic_reg {
   static constexpr std::size_t parts = mask_type::parts;
 
   hn::Vec<tag> reg[parts];
-  mask_type mask = mask_type::lowest(N);
+  mask_type mask = mask_type::full();
 
   // `make(i)` gives part i as a Highway vector.
   template <class F>
-  static KEYROW_INLINE basic_reg from_parts(F make, const mask_type& mask = mask_type::lowest(N)) {
+  static KEYROW_INLINE basic_reg from_parts(F make, const mask_type& mask = mask_type::full()) {
     basic_reg out;
-    detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA { out.reg[i] = make(i); });
+    if constexpr (parts == 1) {  // Fewer functions to instantiate, which is most of a build's time.
+      out.reg[0] = make(0);
+    } else {
+      detail::each_part<parts>([&](std::size_t i) KEYROW_LAMBDA { out.reg[i] = make(i); });
+    }
     out.mask = mask;
     return out;
   }

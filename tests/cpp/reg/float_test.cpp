@@ -56,6 +56,13 @@ TYPED_TEST(Floats, Arithmetic) {
   CHECK(max(a, b), -lesser(-x, -y), 0);
   CHECK(exp(a), static_cast<float>(std::exp(double{x})), 2);
   CHECK(log(a), static_cast<float>(std::log(double{x})), 4);
+  CHECK(floor(a), std::floor(x), 0);
+  CHECK(copysign(a, b), std::copysign(x, y), 0);
+  CHECK(exp2(a), static_cast<float>(std::exp2(double{x})), 2);
+  CHECK(log2(a), static_cast<float>(std::log2(double{x})), 4);
+  CHECK(log1p(a), static_cast<float>(std::log1p(double{x})), 4);
+  CHECK(tanh(a), static_cast<float>(std::tanh(double{x})), 4);
+  CHECK(erf(a), static_cast<float>(std::erf(double{x})), 4);
 }
 
 TYPED_TEST(Floats, FmaIsFusedExceptAtSse4sOwnWidth) {

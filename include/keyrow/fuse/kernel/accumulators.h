@@ -1,0 +1,113 @@
+// Running reductions, across rows and along one.
+#pragma once
+
+#include "keyrow/fuse/kernel/operations.h"
+#include "keyrow/fuse/kernel/strips.h"
+#include "keyrow/reg/reduce.h"
+
+namespace keyrow::fuse::kernel::inline KEYROW_TARGET {
+
+struct Sum {
+  template <class T>
+  static constexpr T neutral = 0;
+  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return a + b; }
+  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_sum(lanes)); }
+};
+
+struct Prod {
+  template <class T>
+  static constexpr T neutral = 1;
+  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return a * b; }
+  template <class V>
+  static KEYROW_INLINE auto of(const V& lanes) {
+    typename V::data_type product = 1;
+    for (Index k = 0; k < lanes_of<V>; ++k) product *= pack(lanes)[k];
+    return product;
+  }
+};
+
+struct Max {
+  template <class T, class Limits = std::numeric_limits<T>>
+  static constexpr T neutral = Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return maximum(a, b); }
+  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_max(lanes)); }
+};
+
+struct Min {
+  template <class T, class Limits = std::numeric_limits<T>>
+  static constexpr T neutral = Limits::has_infinity ? Limits::infinity() : Limits::max();
+  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return minimum(a, b); }
+  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_min(lanes)); }
+};
+
+// An accumulator for each element of a row of `size`, which is at most `Size`.
+template <class Reduce, class T, Index Size>
+class Row {
+ public:
+  KEYROW_INLINE explicit Row(Index size = Size) {
+#pragma GCC unroll 16
+    for (Index i = 0; i * lanes < size; ++i) registers_[i] = spread<lanes>(neutral).reg[0];
+    for (T& scalar : scalars_) scalar = neutral;
+  }
+
+  template <Index N>
+  KEYROW_INLINE auto operator[](Strip<N> at) const {
+    if constexpr (N == 1) {
+      return scalars_[at.number];
+    } else {
+      Register value;
+      value.reg[0] = registers_[at.number];
+      return value;
+    }
+  }
+
+  template <Index N>
+  KEYROW_INLINE void add(Strip<N> at, const auto& x) {
+    if constexpr (N == 1) {
+      scalars_[at.number] = Reduce::of((*this)[at], x);
+    } else {
+      registers_[at.number] = Reduce::of((*this)[at], x).reg[0];
+    }
+  }
+
+ private:
+  static constexpr T neutral = Reduce::template neutral<T>;
+  static constexpr Index lanes = lanes_for(Size);
+  using Register = reg::basic_reg<T, lanes>;
+
+  // Without their masks, which the compiler could not tell are full once they are in memory.
+  std::remove_extent_t<decltype(Register::reg)> registers_[(Size + lanes - 1) / lanes];
+  T scalars_[lanes];
+};
+
+// One accumulator for all elements of rows of up to `Size`.
+template <class Reduce, class T, Index Size>
+class Total {
+ public:
+  KEYROW_INLINE void add(T x) { scalar_ = Reduce::of(scalar_, x); }
+
+  template <Index N>
+  KEYROW_INLINE void add(Strip<N> at, const auto& x) {
+    if constexpr (N == 1) {
+      add(x);
+    } else {
+      lanes_ = Reduce::of(lanes_, once(at, x, neutral));
+    }
+  }
+
+  KEYROW_INLINE T result() const {
+    if constexpr (Size == 1) {
+      return scalar_;
+    } else {
+      return Reduce::of(Reduce::of(lanes_), scalar_);
+    }
+  }
+
+ private:
+  static constexpr T neutral = Reduce::template neutral<T>;
+
+  T scalar_ = neutral;
+  decltype(spread<lanes_for(Size)>(neutral)) lanes_ = spread<lanes_for(Size)>(neutral);
+};
+
+}  // namespace keyrow::fuse::kernel::inline KEYROW_TARGET

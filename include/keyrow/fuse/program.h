@@ -1,0 +1,77 @@
+// Compiles a graph when it is first called, and runs it on the CPU.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <stdexcept>
+
+#include "keyrow/fuse/graph.h"
+
+namespace keyrow::fuse {
+
+// An input, which the caller owns. Strides count elements.
+struct Array {
+  Array() = default;
+  // With no strides it is row-major.
+  Array(const void* data, Dtype dtype, std::span<const std::int64_t> shape,
+        std::span<const std::int64_t> strides = {});
+
+  const void* data = nullptr;
+  Dtype dtype = Dtype::float32;
+  std::size_t rank = 0;
+  std::array<std::int64_t, max_rank> shape{};
+  std::array<std::int64_t, max_rank> strides{};
+};
+
+// A row-major output.
+struct Result {
+  std::shared_ptr<void> data;
+  Dtype dtype;
+  Shape shape;
+};
+
+// `simd` keeps values in registers and scratch tiles. `staged` writes each to memory.
+enum class Template : std::uint8_t { cheapest, simd, staged };
+
+struct Explanation {
+  std::string graph;
+  Template chosen;
+  std::vector<std::string> rewrites;  // What each pass did, a line a decision.
+  std::size_t stages;                 // Threads wait for each other between two.
+  std::string source;
+};
+
+class DivisionByZero : public std::domain_error {
+ public:
+  using domain_error::domain_error;
+};
+
+// Calls may come from several threads at once. A program builds one kernel for each kind of
+// layout that its inputs come in, whatever their sizes.
+class Program {
+ public:
+  // `headers` lists the folders that hold keyrow/ and hwy/, with colons between. The CMake target
+  // defines the default.
+  explicit Program(const Graph& graph, Template wanted = Template::cheapest,
+                   std::string_view headers = KEYROW_INCLUDE_PATH);
+  Program(Program&&) noexcept;
+  Program& operator=(Program&&) noexcept;
+  ~Program();
+
+  // Throws std::out_of_range for a bad index, std::invalid_argument for inputs that do not fit
+  // the graph, and std::runtime_error if the kernel cannot be built.
+  std::vector<Result> operator()(std::span<const Array> inputs) const;
+
+  // Needs no compiler, and reads no data.
+  [[nodiscard]] Explanation explain(std::span<const Array> inputs) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// KEYROW_CACHE_DIR, or else keyrow in the user's cache folder.
+std::string cache_folder();
+
+}  // namespace keyrow::fuse

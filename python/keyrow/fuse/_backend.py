@@ -1,0 +1,71 @@
+"""The entry point that `torch.compile` finds by the name "keyrow"."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from keyrow.fuse._kernel import Kernel
+from keyrow.fuse._native import Template
+from keyrow.fuse._regions import pays_beside_inductor
+from keyrow.fuse._rewriting import MakeCall, fuse
+from keyrow.fuse._roles import Role, assign_roles, facts
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Fuse the graph's gathers, and let Inductor compile the rest.
+
+    `options={"template": "simd"}` or `"staged"` forces that template, on each region however
+    small. Other options and `mode` are Inductor's.
+    """
+    options = dict(options or {})
+    template = options.pop("template", "cheapest")
+    if whole := rewrite(module, template, _direct_call, _operator_call):
+        return whole.forward
+    # Importing Inductor takes longer than compiling a kernel does.
+    from torch._inductor import list_mode_options
+    from torch._inductor.compile_fx import compile_fx
+
+    patches = {**(list_mode_options(mode) if mode else {}), **options}
+    return compile_fx(module, example_inputs, config_patches=patches)  # type: ignore[return-value]
+
+
+def rewrite(
+    module: fx.GraphModule, template: str, alone: MakeCall, beside_inductor: MakeCall
+) -> fx.GraphModule | None:
+    """Return a module of only kernels and views, if there is one. Else change `module` in place."""
+    if template not in Template.__members__:
+        raise ValueError(f'template must be "cheapest", "simd" or "staged", got {template!r}')
+    graph = module.graph
+    if not assign_roles(graph):
+        return None
+    if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):
+        trial = copy.deepcopy(graph)
+        fuse(trial, template, alone)
+        if all(facts(n).free for n in trial.nodes):
+            return fx.GraphModule(module, trial)
+    fuse(graph, template, beside_inductor, lambda r: template != "cheapest" or pays_beside_inductor(r))
+    for node in graph.nodes:
+        node.meta.pop("keyrow", None)
+    module.recompile()
+    return None
+
+
+def _direct_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+    def fused(*tensors: Tensor) -> Sequence[Tensor]:
+        return kernel(*tensors)
+
+    return graph.call_function(fused, tuple(inputs))
+
+
+def _operator_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+    return graph.call_function(torch.ops.keyrow.fused.default, (*kernel.key, inputs))

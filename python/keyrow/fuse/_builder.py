@@ -1,0 +1,120 @@
+"""Builds the fuser's graph for some nodes of Dynamo's."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import SymFloat, SymInt, Tensor, fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from keyrow.fuse._native import ANY, Graph, Value
+from keyrow.fuse._tracing import example
+
+
+def require(condition: object) -> None:
+    """Like the native builder, raise `ValueError` for what is left to Inductor."""
+    if not condition:
+        raise ValueError("the fuser cannot compute this")
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def is_one(size: Any) -> bool:
+    return statically_known_true(size == 1)
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """A call to be added to Dynamo's graph, to bring a size or a number into the kernel."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Builder:
+    """`symbols` has the node that gives each symbolic number, by its text.
+
+    With `batch_of_one`, a leading size of 1 is a size like any other, and cannot broadcast.
+    """
+
+    def __init__(self, symbols: dict[str, fx.Node], batch_of_one: bool = False) -> None:
+        self.graph = Graph()
+        self.inputs: list[fx.Node | Carrier] = []
+        self.values: dict[fx.Node, Any] = {}
+        self._symbols = symbols
+        self._batch_of_one = batch_of_one
+        self._known: dict[int, Value] = {}
+        self._shapes: list[Any] = []
+
+    def enter(self, node: fx.Node) -> None:
+        """Make the node's tensor arguments known. Those that no added node gives become inputs."""
+        self._known.clear()
+        for source in node.all_input_nodes:
+            if isinstance(tensor := example(source), Tensor):
+                if source not in self.values:
+                    self.values[source] = self._input(source, tensor.dtype, tensor.shape)
+                self.learn(tensor, self.values[source])
+
+    def learn(self, tensor: Any, value: Any) -> None:
+        """Note the value of a fake tensor, or of each in a tuple, provided that they agree."""
+        if isinstance(tensor, tuple) and isinstance(value, tuple):
+            for pair in zip(tensor, value, strict=True):
+                self.learn(*pair)
+            return
+        require(isinstance(tensor, Tensor) and isinstance(value, Value))
+        require(tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg())
+        require((value.dtype, len(value.shape)) == (dtype_name(tensor.dtype), tensor.ndim))
+        self._known[id(tensor)] = value
+
+    def __getitem__(self, argument: Any) -> Any:
+        """Return the value of a tensor or a symbolic number. A plain number stands for itself."""
+        if isinstance(argument, SymInt | SymFloat):
+            dtype = torch.int64 if isinstance(argument, SymInt) else torch.float32
+            carrier = Carrier(torch.scalar_tensor, (self._node(argument),), _on_cpu(dtype))
+            return self._input(carrier, dtype, ())
+        if isinstance(argument, int | float):
+            return argument
+        if isinstance(argument, tuple):
+            return tuple(self[item] for item in argument)
+        require(id(argument) in self._known)
+        return self._known[id(argument)]
+
+    def dim(self, size: Any) -> int:
+        """Return a size of the graph that has this value at run time."""
+        if is_one(size):
+            return 1
+        carrier = Carrier(torch.empty, (self._node(size), 0), _on_cpu(torch.bool))
+        return self._input(carrier, torch.bool, (size, 0)).shape[0]
+
+    def misses_a_broadcast(self) -> bool:
+        """Tell whether a leading 1 was made equal to another size."""
+        ones: dict[int, bool] = {}
+        return any(
+            ones.setdefault(dim, dim == 1 if dim >= 0 else is_one(size)) != is_one(size)
+            for (_, dims), shape in zip(self.graph.inputs, self._shapes, strict=True)
+            for dim, size in zip(dims, shape, strict=True)
+        )
+
+    def _node(self, number: Any) -> Any:
+        if isinstance(number, int):
+            return number
+        if str(number) in self._symbols:
+            return self._symbols[str(number)]
+        require(str(number + 1) in self._symbols)  # As for the bags between offsets.
+        return Carrier(operator.sub, (self._symbols[str(number + 1)], 1), {})
+
+    def _input(self, source: fx.Node | Carrier, dtype: torch.dtype, shape: Any) -> Value:
+        dims = [1 if is_one(size) else ANY for size in shape]
+        if self._batch_of_one and dims:
+            dims[0] = ANY
+        self.inputs.append(source)
+        self._shapes.append(shape)
+        return self.graph.input(dtype_name(dtype), dims)
+
+
+def _on_cpu(dtype: torch.dtype) -> dict[str, Any]:
+    return {"dtype": dtype, "device": "cpu"}

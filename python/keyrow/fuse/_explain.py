@@ -1,0 +1,67 @@
+"""Shows what the back end makes of a function."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from keyrow.fuse._backend import rewrite
+from keyrow.fuse._kernel import Kernel
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """One fused region. Threads wait for each other between its `stages`."""
+
+    graph: str
+    rewrites: list[str]
+    template: str
+    stages: int
+    source: str
+
+    def __str__(self) -> str:
+        parts = {
+            "graph": self.graph,
+            "rewrites": "\n".join(self.rewrites),
+            "template": f"{self.template}, in {self.stages} stage{'s' * (self.stages != 1)}",
+            "source": self.source,
+        }
+        return "\n".join(f"{k}:\n{textwrap.indent(v.rstrip(), '  ')}" for k, v in parts.items())
+
+
+@dataclass(frozen=True)
+class Report:
+    """The kernels of a forward pass, in the order that they ran."""
+
+    kernels: list[KernelReport]
+
+    def __str__(self) -> str:
+        parts = [f"kernel {i}\n{textwrap.indent(str(k), '  ')}" for i, k in enumerate(self.kernels)]
+        return "\n\n".join(parts) or "Nothing is fused: all of the function goes to Inductor."
+
+
+def explain(
+    fn: Callable[..., Any], /, *args: Any, template: str = "cheapest", **kwargs: Any
+) -> Report:
+    """Call `fn` once with its gathers fused as `torch.compile` would, and report on the kernels."""
+    kernels: list[KernelReport] = []
+
+    def reporting_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+        def fused(*tensors: Tensor) -> Sequence[Tensor]:
+            e = kernel.program.explain(*tensors)
+            kernels.append(KernelReport(e.graph, e.rewrites, e.chosen.name, e.stages, e.source))
+            return kernel(*tensors)
+
+        return graph.call_function(fused, tuple(inputs))
+
+    def backend(module: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
+        return (rewrite(module, template, reporting_call, reporting_call) or module).forward
+
+    # Each call has a back end of its own, and Dynamo would stop compiling `fn` after a few.
+    limit = 1 << 20
+    with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
+        torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
+    return Report(kernels)

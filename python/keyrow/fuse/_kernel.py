@@ -1,0 +1,118 @@
+"""A fused graph as a differentiable function of tensors, and as a PyTorch operator."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from keyrow._runtime import get_include
+from keyrow.fuse._native import Graph, Program, Template
+
+
+class Kernel:
+    """Get one from `kernel_for`, so that equal graphs share their compiled code."""
+
+    def __init__(self, text: str, template: str) -> None:
+        self.key = (text, template)
+        self.graph = Graph.parse(text)
+        self.program = Program(self.graph, Template[template], get_include())
+        outputs = enumerate(self.graph.outputs)
+        self.float_outputs = tuple(i for i, (dtype, _) in outputs if "float" in dtype)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return _differentiable(self, _run_directly, inputs)
+
+
+Run = Callable[[Kernel, Sequence[Tensor]], Sequence[Tensor]]
+
+kernel_for = cache(Kernel)
+
+
+@cache
+def gradient_of(kernel: Kernel, wanted: tuple[int, ...], given: tuple[int, ...]) -> Kernel:
+    return kernel_for(str(kernel.graph.gradient(wanted, given)), kernel.key[1])
+
+
+@cache
+def _read_by_gradient(kernel: Kernel, wanted: tuple[int, ...]) -> list[bool]:
+    graph = gradient_of(kernel, wanted, kernel.float_outputs).graph
+    return [graph.reads(i) for i in range(len(kernel.graph.inputs))]
+
+
+def _run_directly(kernel: Kernel, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    return kernel.program(*inputs)
+
+
+def _run_as_operator(kernel: Kernel, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    outputs: list[Tensor] = torch.ops.keyrow.run(*kernel.key, inputs)
+    return outputs
+
+
+def _differentiable(kernel: Kernel, run: Run, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        outputs: tuple[Tensor, ...] = _Fused.apply(kernel, run, *inputs)
+        return outputs
+    return run(kernel, inputs)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, run: Run, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.kernel, ctx.run = kernel, run
+        ctx.wanted = tuple(i for i, x in enumerate(inputs) if x.requires_grad)
+        # An input that gives only its sizes is not kept, and so may be freed or changed.
+        read = _read_by_gradient(kernel, ctx.wanted)
+        ctx.save_for_backward(
+            *(x if keep else _hollow(x) for x, keep in zip(inputs, read, strict=True))
+        )
+        ctx.set_materialize_grads(False)
+        return tuple(run(kernel, inputs))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        # DLPack cannot tell of a lazy negation.
+        given = {i: g.resolve_neg() for i, g in enumerate(grads) if g is not None}
+        inputs = ctx.saved_tensors
+        kernel = gradient_of(ctx.kernel, ctx.wanted, tuple(given))
+        results = _differentiable(kernel, ctx.run, (*inputs, *given.values()))
+        found = dict(zip(ctx.wanted, results, strict=True))
+        return None, None, *map(found.get, range(len(inputs)))
+
+
+def _hollow(x: Tensor) -> Tensor:
+    return x.new_empty_strided(x.shape, (0,) * x.ndim)
+
+
+# `fused` stands in the graph that AOTAutograd traces, and leaves calls of `run` for Inductor.
+_SCHEMA = "(str graph, str template, Tensor[] inputs) -> Tensor[]"
+torch.library.define("keyrow::fused", _SCHEMA)
+torch.library.define("keyrow::run", _SCHEMA)
+
+
+def _fused(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
+    return list(_differentiable(kernel_for(text, template), _run_as_operator, inputs))
+
+
+def _run(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
+    return kernel_for(text, template).program(*inputs)
+
+
+def _run_fake(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
+    graph = kernel_for(text, template).graph
+    sizes = {
+        dim: size
+        for (_, shape), x in zip(graph.inputs, inputs, strict=True)
+        for dim, size in zip(shape, x.shape, strict=True)
+        if dim < 0
+    }
+    return [
+        inputs[0].new_empty([sizes.get(dim, dim) for dim in shape], dtype=getattr(torch, dtype))
+        for dtype, shape in graph.outputs
+    ]
+
+
+torch.library.impl("keyrow::fused", "CompositeImplicitAutograd", _fused)
+torch.library.impl("keyrow::run", "CPU", _run)
+torch.library.register_fake("keyrow::run", _run_fake)

@@ -1,0 +1,106 @@
+"""Finds the groups of nodes that become one kernel each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from keyrow.fuse._roles import Role, facts, is_part
+from keyrow.fuse._tracing import example
+
+# Bounds the time that one kernel takes to compile.
+_MOST_NODES = 96
+
+# Within Inductor's code, the call of a kernel costs more than it saves on fewer elements.
+_FEWEST_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Region:
+    nodes: list[fx.Node]  # In the graph's order.
+    outputs: list[fx.Node]  # Never views: those are made again outside, so that they still alias.
+
+
+def next_wave(graph: fx.Graph, done: set[fx.Node]) -> Iterator[Region]:
+    """Yield regions that span no barrier, and none of which feeds one in its own stretch."""
+    stretch: list[fx.Node] = []
+    for node in list(graph.nodes):
+        if facts(node).role is not Role.BARRIER:
+            stretch.append(node)
+            continue
+        fusible = {n for n in stretch if facts(n).role is Role.FUSIBLE} - done
+        groups = _downstream(stretch, fusible)
+        taken = set().union(*groups)
+        for group in groups:
+            _add_upstream(group, stretch, fusible - taken)
+        yield from (_region([n for n in stretch if n in group]) for group in groups)
+        stretch = []
+
+
+def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.Node]]:
+    """Return the loads with all that follows from them, up to a node that needs outside help."""
+    groups: list[set[fx.Node]] = []
+    waiting: set[fx.Node] = set()
+    for node in stretch:
+        sources = node.all_input_nodes
+        joined = [group for group in groups if not group.isdisjoint(sources)]
+        room = sum(map(len, joined)) < _MOST_NODES or is_part(node)
+        if node in fusible and waiting.isdisjoint(sources) and room:
+            if joined or facts(node).loads:
+                groups = [group for group in groups if group not in joined]
+                groups.append({node}.union(*joined))
+        elif joined or not waiting.isdisjoint(sources):
+            waiting.add(node)
+    return groups
+
+
+def _add_upstream(group: set[fx.Node], stretch: list[fx.Node], fusible: set[fx.Node]) -> None:
+    """Add the work on indices, sources and side inputs that only the group needs."""
+    for node in reversed(stretch):
+        if node not in fusible or group.isdisjoint(node.users) or len(group) >= 2 * _MOST_NODES:
+            continue
+        single = isinstance(example(node), Tensor) and not is_part(node)
+        alone = facts(node).free or not _escapes(node, group)
+        if single and alone and not facts(node).multiplies_matrices:
+            group.add(node)
+
+
+def _escapes(node: fx.Node, group: set[fx.Node]) -> bool:
+    return any(
+        user not in group or (facts(user).free and _escapes(user, group)) for user in node.users
+    )
+
+
+def _region(nodes: list[fx.Node]) -> Region:
+    group = set(nodes)
+    return Region(nodes, [n for n in nodes if not facts(n).free and _escapes(n, group)])
+
+
+def pays_beside_inductor(region: Region) -> bool:
+    """Tell whether the region is better off as a kernel than as a part of Inductor's loops."""
+    loaded = [_loaded(n) for n in region.nodes if facts(n).loads]
+    if isinstance(total := sum(loaded), int) and total < _FEWEST_ELEMENTS:
+        return False
+    # Rows that would be written out only for Inductor to loop over, it had better load itself.
+    return all(
+        all(map(_needs_memory, set(n.users).difference(region.nodes)))
+        for n in region.outputs
+        if any(statically_known_true(example(n).numel() >= count) for count in loaded)
+    ) or len(region.outputs) > 1
+
+
+def _loaded(node: fx.Node) -> Any:
+    """Return the number of elements that a load reads."""
+    for call in facts(node).trace.calls:
+        if "embedding_bag" in call.name:
+            return call.args[0].shape[1] * call.args[1].numel()
+    return example(node).numel()
+
+
+def _needs_memory(user: fx.Node) -> bool:
+    found = facts(user)
+    if found.role is not Role.BARRIER and found.free:
+        return all(map(_needs_memory, user.users))
+    return user.op == "output" or found.multiplies_matrices

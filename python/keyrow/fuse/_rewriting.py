@@ -1,0 +1,92 @@
+"""Replaces regions of Dynamo's graph with calls of kernels."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+from keyrow.fuse._builder import Builder, Carrier
+from keyrow.fuse._kernel import Kernel, kernel_for
+from keyrow.fuse._lowering import lower
+from keyrow.fuse._regions import Region, next_wave
+from keyrow.fuse._roles import facts, symbols_before
+from keyrow.fuse._tracing import example
+
+MakeCall = Callable[[fx.Graph, Kernel, list[fx.Node]], fx.Node]
+"""Adds the call of a kernel on these inputs to the graph."""
+
+
+def fuse(
+    graph: fx.Graph,
+    template: str,
+    make_call: MakeCall,
+    wanted: Callable[[Region], bool] = lambda region: True,
+) -> None:
+    """Replace each region that is wanted. The nodes must have their roles."""
+    done: set[fx.Node] = set()
+    while region := next(next_wave(graph, done), None):
+        done.update(n for n in region.nodes if not facts(n).free)
+        if region.outputs and wanted(region):
+            _replace(graph, region, template, make_call)
+
+
+def _build(region: Region, batch_of_one: bool) -> Builder:
+    symbols = {text: n for node in region.nodes for text, n in symbols_before(node).items()}
+    builder = Builder(symbols, batch_of_one)
+    for node in region.nodes:
+        lower(builder, node, facts(node).trace)
+    for node in region.outputs:
+        builder.values[node].permute(_memory_order(node)).output()
+    return builder
+
+
+def _memory_order(node: fx.Node) -> list[int]:
+    """Return the axes as eager PyTorch lays them out, because later views may depend on that."""
+    tensor = example(node)
+    return list(range(tensor.ndim) if tensor.is_contiguous() else tensor.dim_order())
+
+
+def _replace(graph: fx.Graph, region: Region, template: str, make_call: MakeCall) -> None:
+    # A batch of one shares the kernel of all other sizes, unless that 1 has to broadcast.
+    builder = _build(region, batch_of_one=True)
+    if builder.misses_a_broadcast():
+        builder = _build(region, batch_of_one=False)
+    kernel = kernel_for(str(builder.graph), template)
+    trains = any(isinstance(n, fx.Node) and example(n).requires_grad for n in builder.inputs)
+
+    anchor = region.nodes[-1].next
+    with graph.inserting_before(anchor):
+        call = make_call(graph, kernel, [_as_node(graph, source) for source in builder.inputs])
+        for i, old in enumerate(region.outputs):
+            new = graph.call_function(operator.getitem, (call, i))
+            order = _memory_order(old)
+            if order != sorted(order):
+                new = graph.call_method("permute", (new, [order.index(j) for j in sorted(order)]))
+            if trains and not example(old).requires_grad:
+                new = graph.call_method("detach", (new,))
+            new.meta["example_value"] = example(old)
+            old.replace_all_uses_with(new)
+    for node in reversed(region.nodes):
+        if not node.users:
+            graph.erase_node(node)
+    _restore_order(graph, anchor)
+
+
+def _as_node(graph: fx.Graph, source: Any) -> Any:
+    if not isinstance(source, Carrier):
+        return source
+    args = tuple(_as_node(graph, argument) for argument in source.args)
+    return graph.call_function(source.function, args, source.kwargs)
+
+
+def _restore_order(graph: fx.Graph, anchor: fx.Node) -> None:
+    """Move the nodes that now come before their inputs to just after the call's results."""
+    placed: set[fx.Node] = set()
+    for node in list(graph.nodes):
+        if node is anchor:
+            return
+        if placed.issuperset(node.all_input_nodes):
+            placed.add(node)
+        else:
+            anchor.prepend(node)

@@ -1,0 +1,122 @@
+"""Sorts the nodes of Dynamo's graph by what the fuser can do with them."""
+
+import enum
+import operator
+from dataclasses import dataclass, field
+
+from torch import SymBool, SymFloat, SymInt, Tensor, fx
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+
+from keyrow.fuse._builder import Builder
+from keyrow.fuse._lowering import LOADS, lower
+from keyrow.fuse._tracing import (
+    ImpureError,
+    ReshapedInPlaceError,
+    Trace,
+    example,
+    function_of,
+    trace,
+)
+
+_IN_PLACE = {
+    getattr(operator, f"i{name}"): getattr(operator, name)
+    for name in ("add", "sub", "mul", "truediv")
+}
+_PRODUCTS = ("mm", "mv", "dot", "convolution")
+
+
+class Role(enum.Enum):
+    FUSIBLE = enum.auto()
+    OPAQUE = enum.auto()
+    BARRIER = enum.auto()
+
+
+@dataclass(frozen=True)
+class Facts:
+    role: Role = Role.OPAQUE
+    trace: Trace = field(default_factory=lambda: Trace([], None))
+    free: bool = True  # It computes no elements: a view, a size, or a part of a tuple.
+
+    @property
+    def loads(self) -> bool:
+        return self.role is Role.FUSIBLE and any(call.name in LOADS for call in self.trace.calls)
+
+    @property
+    def multiplies_matrices(self) -> bool:
+        return any(call.name.endswith(_PRODUCTS) for call in self.trace.calls)
+
+
+def facts(node: fx.Node) -> Facts:
+    """Return what `assign_roles` found. Nodes that came later are opaque and free."""
+    found: Facts = node.meta.get("keyrow", _ADDED)
+    return found
+
+
+_ADDED = Facts()
+
+
+def is_part(node: fx.Node) -> bool:
+    """Tell whether the node picks one of the results of another."""
+    source = node.args[0] if node.target is operator.getitem else None
+    return isinstance(source, fx.Node) and isinstance(example(source), tuple | list)
+
+
+def symbols_before(node: fx.Node) -> dict[str, fx.Node]:
+    """Return the nodes that the node may use for symbolic numbers."""
+    nodes = (*node.graph.find_nodes(op="placeholder"), *node.all_input_nodes)
+    return {str(example(n)): n for n in nodes if isinstance(example(n), SymInt | SymFloat)}
+
+
+def assign_roles(graph: fx.Graph) -> bool:
+    """Give each node its facts. Return False if nothing in the graph may be fused."""
+    tensors = [x for x in map(example, graph.nodes) if isinstance(x, Tensor)]
+    # Subclasses and function transforms have rules of their own for each operation.
+    if not tensors or any(type(x) is not FakeTensor for x in tensors):
+        return False
+    try:
+        for node in graph.nodes:
+            node.meta["keyrow"] = _examine(node, tensors[0].fake_mode)  # type: ignore[attr-defined]
+    except ReshapedInPlaceError:
+        return False
+    return True
+
+
+def _examine(node: fx.Node, mode: FakeTensorMode) -> Facts:
+    if node.op in ("placeholder", "get_attr"):
+        return Facts()
+    if node.op == "output":
+        return Facts(Role.BARRIER)
+    if isinstance(example(node), SymInt | SymFloat | SymBool):
+        return Facts()
+    if is_part(node):
+        fusible = facts(node.all_input_nodes[0]).role is Role.FUSIBLE
+        return Facts(Role.FUSIBLE, free=False) if fusible else Facts()
+    try:
+        _drop_mutation(node, mode)
+        traced = trace(node, function_of(node), mode)
+    except ImpureError:
+        return Facts(Role.BARRIER, free=False)
+    free = all(call.op.is_view for call in traced.calls)
+    try:
+        lower(Builder(symbols_before(node)), node, traced)
+    except (ValueError, TypeError):  # The second is for an overload with other arguments.
+        return Facts(Role.OPAQUE, traced, free)
+    return Facts(Role.FUSIBLE, traced, free)
+
+
+def _drop_mutation(node: fx.Node, mode: FakeTensorMode) -> None:
+    """Turn `x += y` or `x.mul_(y)` into its pure form, if nothing else sees x."""
+    if node.op == "call_method" and str(node.target).endswith("_"):
+        target = str(node.target)[:-1]
+        function = getattr(Tensor, target, None)
+    else:
+        target = function = _IN_PLACE.get(node.target)
+    x = node.args[0] if node.args else None
+    if function is None or not isinstance(x, fx.Node) or len(x.users) > 1:
+        return
+    if facts(x).role is Role.FUSIBLE and not facts(x).free:
+        pure = trace(node, function, mode)
+        if any(call.op.is_view for call in pure.calls):
+            raise ReshapedInPlaceError
+        if pure.calls and pure.result.dtype == example(node).dtype:
+            node.target = target

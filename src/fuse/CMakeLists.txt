@@ -1,0 +1,51 @@
+set(sources
+  build_arithmetic.cpp
+  build_views.cpp
+  expression.cpp
+  gradient.cpp
+  graph.cpp
+  operations.cpp
+  plan.cpp
+  program.cpp
+  text.cpp
+  verify.cpp
+  cpu/executable.cpp
+  cpu/loader.cpp
+  emit/cpu.cpp
+  emit/cpu_printer.cpp
+  emit/lookahead.cpp
+  emit/scopes.cpp
+  jit/cache.cpp
+  jit/process.cpp
+  passes/classify_layouts.cpp
+  passes/elements.cpp
+  passes/fold_broadcasts.cpp
+  passes/group_stages.cpp
+  passes/keep_values.cpp
+  passes/lower_nests.cpp
+  passes/pipeline.cpp
+  passes/plan_buffers.cpp
+  passes/split_reductions.cpp)
+target_sources(keyrow PRIVATE ${sources})
+# The compiler's own speed matters little. GCC 12 sees overlaps in sums of strings that have none.
+set_source_files_properties(${sources} TARGET_DIRECTORY keyrow PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>;$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>")
+target_link_libraries(keyrow PRIVATE ${CMAKE_DL_LIBS})
+
+# Where kernels find their headers. cmake/install.cmake adds the installed folder.
+get_target_property(hwy_paths keyrow_hwy INTERFACE_INCLUDE_DIRECTORIES)
+list(GET hwy_paths 0 hwy_path)
+target_compile_definitions(keyrow PUBLIC
+  "$<BUILD_INTERFACE:KEYROW_INCLUDE_PATH=\"${PROJECT_SOURCE_DIR}/include:${hwy_path}\">")
+
+foreach(isa IN LISTS KEYROW_ISAS)
+  get_target_property(flags keyrow_isa_${isa} INTERFACE_COMPILE_OPTIONS)
+  list(JOIN flags " " flags)
+  add_library(keyrow_fuse_${isa} OBJECT cpu/target.cpp)
+  target_include_directories(keyrow_fuse_${isa} PRIVATE ..)
+  target_compile_definitions(keyrow_fuse_${isa} PRIVATE
+    KEYROW_FUSE_TARGET=${isa}_target KEYROW_FUSE_FLAGS="${flags}")
+  target_compile_options(keyrow_fuse_${isa} PRIVATE -O2 -fno-strict-aliasing)
+  target_link_libraries(keyrow_fuse_${isa} PRIVATE keyrow_isa_${isa})
+  target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_fuse_${isa}>)
+endforeach()

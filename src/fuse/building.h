@@ -1,0 +1,32 @@
+// What the builder's files, the gradient and the passes share when they add nodes.
+#pragma once
+
+#include "fuse/operations.h"
+#include "keyrow/fuse/builder.h"
+
+namespace keyrow::fuse {
+
+inline Value add(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}; }
+
+// Fails at the node that would come next.
+template <class... Pieces>
+[[noreturn]] void refuse(const Graph& graph, Op op, const Pieces&... pieces) {
+  fail_at(graph.nodes().size(), op, pieces...);
+}
+
+// `axis`, counted from the front of `rank` axes.
+int from_front(const Graph& graph, Op op, int axis, int rank);
+
+// Op::view, with chains of views folded into one.
+Value view(Value x, const Shape& shape, Axes axes);
+
+// The shape that all values expand to, once the sizes that must agree have been equated.
+Shape broadcast(Op op, const std::vector<Value>& values);
+
+// The position of each element of x along `axis`, as int32.
+Value positions(Value x, int axis);
+
+// The reduction as the graph has it: `axes` stay, and an empty bag gives the neutral value.
+Value reduction(Op op, Value x, Axes axes, std::optional<Value> offsets = {}, Dim bags = 1);
+
+}  // namespace keyrow::fuse

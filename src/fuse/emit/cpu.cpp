@@ -1,0 +1,189 @@
+#include "fuse/emit/cpu.h"
+
+#include "fuse/emit/cpu_printer.h"
+#include "fuse/emit/lookahead.h"
+
+namespace keyrow::fuse {
+namespace {
+
+// Unrolling more than this gains little, and takes the compiler long.
+constexpr Dim longest_unrolled_row = 128;
+constexpr double most_unrolled_cost = 1200;
+
+const char* reducer(Op op) {
+  if (op == Op::sum || op == Op::prod) return op == Op::sum ? "Sum" : "Prod";
+  return op == Op::max || op == Op::first_max ? "Max" : "Min";
+}
+
+class StageEmitter {
+ public:
+  StageEmitter(Plan& plan, const Stage& stage)
+      : plan_(plan), terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
+
+  std::string run(std::size_t number) {
+    scopes_.open("extern \"C\" void stage" + std::to_string(number) + "(const Launch& launch) {");
+    nest_ = stage_.nests.data();
+    open_loops(0, stage_.shared);
+    const std::size_t depth = scopes_.depth();
+    for (const Nest& nest : stage_.nests) {
+      nest_ = &nest;
+      printer_.row = nest.row;
+      open_loops(stage_.shared, nest.kept);
+      if (nest.kept < nest.loops.size()) {
+        reduce();
+      } else {
+        map();
+      }
+      scopes_.close_to(depth);
+    }
+    scopes_.close_to(1);
+    return scopes_.take();
+  }
+
+ private:
+  struct Range {
+    std::string begin, end;
+  };
+
+  Range range(std::size_t i) {
+    const Loop& loop = nest_->loops[i];
+    const auto number = static_cast<std::int64_t>(i);
+    if (i < stage_.shared) return {printer_.print(terms_.begin(number)), printer_.print(terms_.end(number))};
+    if (loop.begin != nullptr) return {printer_.variable(loop.begin), printer_.variable(loop.end)};
+    return {"0", printer_.print(terms_.size(loop.size))};
+  }
+
+  // All but the row's, which is always innermost.
+  void open_loops(std::size_t first, std::size_t last) {
+    for (std::size_t i = first; i < last; ++i) {
+      if (i == nest_->row) continue;
+      const auto [begin, end] = range(i);
+      const std::string name = "i" + std::to_string(i);
+      scopes_.open("for (Index " + name + " = " + begin + "; " + name + " < " + end + "; ++" + name + ") {", bit(i));
+    }
+  }
+
+  [[nodiscard]] bool has_long_row() const { return nest_->row && is_long(nest_->loops[*nest_->row]); }
+
+  [[nodiscard]] Dim row_size() const {
+    return !nest_->row ? 1 : has_long_row() ? kernel::block : nest_->loops[*nest_->row].size;
+  }
+
+  void open_strips(const std::optional<Range>& block = {}) {
+    if (!nest_->row) return;
+    const Dim size = row_size();
+    const bool unrolls = size <= longest_unrolled_row && nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
+    std::string head = "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
+    if (has_long_row()) {
+      const auto [begin, end] = block ? *block : range(*nest_->row);
+      head = "each_strip(" + begin + ", " + end + ", ";
+    }
+    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(*nest_->row), "});");
+  }
+
+  void prefetch() {
+    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_)) {
+      const std::string condition = printer_.variable(worth);
+      const std::string size = printer_.print(terms_.size(nest_->loops[*nest_->row].size));
+      const std::string start = printer_.row_start(load);
+      scopes_.hoisted_line(load->loops & ~bit(*nest_->row),
+                           "if (" + condition + ") prefetch(" + start + ", " + size + ");");
+    }
+  }
+
+  void map() {
+    prefetch();
+    if (stage_.owned_axis) {
+      const Expr index = nest_->writes[0].target->operands[*stage_.owned_axis];
+      const std::string row = printer_.print(index);
+      const std::string begin = printer_.print(terms_.begin(0));
+      scopes_.line("if (!within(" + row + ", " + begin + ", " + printer_.print(terms_.end(0)) + ")) continue;");
+    }
+    open_strips();
+    for (const Write& write : nest_->writes) {
+      if (write.value->type != Dtype::int64 || !printer_.is_register(write.value)) {
+        store(write, printer_.print(write.value));
+        continue;
+      }
+      const Expr value = printer_.in_lanes(write.value);
+      const Expr target = printer_.in_lanes(write.target);
+      printer_.open_lanes("each_lane");
+      assign(write, target, printer_.print(value));
+      scopes_.close();
+    }
+  }
+
+  void reduce() {
+    const bool across_rows = nest_->row && *nest_->row < nest_->kept;
+    std::optional<Range> block;
+    if (across_rows && has_long_row()) {
+      const auto [begin, end] = range(*nest_->row);
+      scopes_.open("for (Index first = " + begin + "; first < " + end + "; first += block) {");
+      scopes_.line("const Index last = minimum(first + block, " + end + ");");
+      block = {"first", "last"};
+    }
+    std::vector<std::string> totals;
+    for (const Write& write : nest_->writes) {
+      totals.push_back(printer_.new_name());
+      scopes_.line(std::string(across_rows ? "Row<" : "Total<") + reducer(*write.combine) + ", " +
+                   cpp_type(write.value->type) + ", " + std::to_string(row_size()) + "> " +
+                   totals.back() + (block ? "(last - first);" : ";"));
+    }
+
+    const std::size_t depth = scopes_.depth();
+    open_loops(nest_->kept, nest_->loops.size());
+    prefetch();
+    open_strips(block);
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      const std::string value = printer_.print(nest_->writes[i].value);
+      scopes_.line(totals[i] + (nest_->row ? ".add(at, " : ".add(") + value + ");");
+    }
+    scopes_.close_to(depth);
+
+    if (across_rows) open_strips(block);
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      store(nest_->writes[i], totals[i] + (across_rows ? "[at]" : ".result()"));
+    }
+  }
+
+  void store(const Write& write, const std::string& value) {
+    const bool in_strip = nest_->row && *nest_->row < nest_->kept;
+    if (!in_strip) return assign(write, write.target, value);
+    if (is_contiguous(plan_, write.target, *nest_->row) && write.value->type != Dtype::int64) {
+      const std::string function = write.combine == Op::scatter_add ? "add_to(" : "store(";
+      return scopes_.line(function + printer_.row_start(write.target) + ", at, " + value + ");");
+    }
+    const std::string name = printer_.new_name();
+    scopes_.line("const auto " + name + " = " + value + ";");
+    const Expr target = printer_.in_lanes(write.target);
+    printer_.open_lanes("each_lane");
+    assign(write, target, "lane(" + name + ", at, k)");
+    scopes_.close();
+  }
+
+  void assign(const Write& write, Expr target, std::string value) {
+    const Dtype dtype = plan_.buffers[target->number].dtype;
+    if (dtype != target->type) value = "narrow<" + cpp_type(dtype) + ">(" + value + ")";
+    scopes_.line(printer_.element(target) + (write.combine == Op::scatter_add ? " += " : " = ") + value + ";");
+  }
+
+  Plan& plan_;
+  Terms& terms_;
+  const Stage& stage_;
+  const Nest* nest_ = nullptr;
+  Scopes scopes_;
+  Printer printer_;
+};
+
+}  // namespace
+
+std::string emit_cpu(Plan& plan) {
+  std::string source = "#include <keyrow/fuse/kernel.h>\n\nkeyrow::fuse::kernel::Host keyrow_host;\n\n";
+  source += "namespace keyrow::fuse::kernel {\n\n";
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
+  }
+  return source + "}\n";
+}
+
+}  // namespace keyrow::fuse

@@ -1,0 +1,207 @@
+#include "fuse/emit/cpu_printer.h"
+
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+namespace keyrow::fuse {
+namespace {
+
+// The loop over the lanes of a strip. A nest has a loop for each axis, and one for bags.
+constexpr std::int64_t lane_loop = max_rank + 1;
+
+// A longer expression gets a name.
+constexpr std::size_t longest_inline = 36;
+
+std::string literal(Expr e) {
+  if (e->type == Dtype::float32) {
+    const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(e->number));
+    if (!std::isfinite(value)) return "std::bit_cast<float>(" + std::to_string(static_cast<std::uint32_t>(e->number)) + "U)";
+    char digits[32];  // The shortest that read back as the same bits.
+    const std::string text(digits, std::to_chars(digits, std::end(digits), value).ptr);
+    return text + (text.find_first_of(".e") == std::string::npos ? ".0F" : "F");
+  }
+  if (e->type == Dtype::int32) return e->number == INT32_MIN ? "INT32_MIN" : std::to_string(e->number);
+  return e->number == INT64_MIN ? "INT64_MIN" : std::to_string(e->number) + "L";
+}
+
+const char* infix(Op op) {
+  switch (op) {
+    case Op::add: return " + ";
+    case Op::sub: return " - ";
+    case Op::mul: return " * ";
+    case Op::div: return " / ";
+    case Op::bitwise_and: return " & ";
+    case Op::bitwise_or: return " | ";
+    case Op::bitwise_xor: return " ^ ";
+    case Op::eq: return " == ";
+    case Op::ne: return " != ";
+    case Op::lt: return " < ";
+    case Op::le: return " <= ";
+    default: return nullptr;
+  }
+}
+
+// Whether the text has no operator outside of parentheses.
+bool is_atom(const std::string& text) {
+  int depth = 0;
+  for (const char c : text) {
+    depth += c == '(' ? 1 : c == ')' ? -1 : 0;
+    if (c == ' ' && depth == 0) return false;
+  }
+  return text[0] != '-';
+}
+
+// Registers have no instruction for these, or no room for their operands.
+bool is_scalar_only(Expr e) {
+  if (e->kind != Kind::operation || e->operands.back()->type == Dtype::int64) return true;
+  return (e->op >= Op::remainder && e->op <= Op::shift_right) || (e->op == Op::cast && !is_float(e->type));
+}
+
+}  // namespace
+
+std::string cpp_type(Dtype dtype) {
+  if (dtype == Dtype::boolean) return "uint8_t";
+  if (dtype == Dtype::float16) return "half";
+  if (dtype == Dtype::float32) return "float";
+  return std::string(name(dtype)) + (is_float(dtype) ? "" : "_t");
+}
+
+bool Printer::is_register(Expr e) const {
+  return row && has(e->loops, *row) && !has(e->loops, lane_loop);
+}
+
+std::string Printer::print(Expr e) {
+  if (const std::string* const name = scopes_.name_of(e)) return *name;
+  if (e->kind == Kind::constant) return literal(e);
+  if (e->kind == Kind::counter) return e->number == lane_loop ? "k" : "i" + std::to_string(e->number);
+  if (e->kind == Kind::number || e->kind == Kind::bound) return argument(e);
+  if (e->kind == Kind::after && !is_register(e)) {
+    print(e->operands[1]);
+    return print(e->operands[0]);
+  }
+  std::string text = render(e);
+  const bool cheap = e->kind == Kind::lane || (e->kind == Kind::operation && facts(e->op).cost <= 2);
+  if (cheap && text.size() <= longest_inline) return text;
+  return scopes_.declare(e, new_name(), text);
+}
+
+std::string Printer::variable(Expr e) {
+  const std::string text = print(e);
+  return e->kind == Kind::constant || scopes_.name_of(e) != nullptr ? text : scopes_.declare(e, new_name(), text);
+}
+
+std::string Printer::argument(Expr e) {
+  const bool bound = e->kind == Kind::bound;
+  const std::string number = std::to_string(bound ? e->number / 2 : e->number);
+  const std::string field = !bound ? "numbers" : e->number % 2 == 0 ? "begin" : "end";
+  return scopes_.declare(e, (bound ? field : "s") + number, "launch." + field + "[" + number + "]");
+}
+
+std::string Printer::render(Expr e) {
+  const std::string number = std::to_string(e->number);
+  if (is_register(e) && e->kind == Kind::load && is_contiguous(plan_, e, *row)) {
+    return "load(" + row_start(e) + ", at)";
+  }
+  if (is_register(e) && is_scalar_only(e)) return gather(e);
+  switch (e->kind) {
+    case Kind::load: {
+      const std::string stored = element(e);
+      return plan_.buffers[e->number].dtype == e->type ? stored : "widen(" + stored + ")";
+    }
+    case Kind::checked: return call("checked", e->operands) + ", " + number + ")";
+    case Kind::wrapped: return call("wrapped", e->operands) + ", " + number + ")";
+    case Kind::nonzero: return call("nonzero", e->operands) + ", " + number + ")";
+    case Kind::lane: return call("lane", e->operands) + ", at, k)";
+    default: return operation(e);
+  }
+}
+
+std::string Printer::operation(Expr e) {
+  if (e->op == Op::neg) return "-" + operand(e->operands[0]);
+  if (e->op == Op::cast) {
+    return call("to<" + cpp_type(static_cast<Dtype>(e->number)) + ">", e->operands) + ")";
+  }
+  if (const char* const symbol = infix(e->op)) {
+    std::string text = operand(e->operands[0]);
+    text.append(symbol).append(operand(e->operands[1]));
+    return is_comparison(e->op) ? "truth(" + text + ")" : text;
+  }
+  const Op op = e->op == Op::clamp_min ? Op::maximum : e->op == Op::clamp_max ? Op::minimum : e->op;
+  return call(name(op), e->operands) + ")";
+}
+
+std::string Printer::gather(Expr e) {
+  const Expr scalar = in_lanes(e);
+  open_lanes("gather");
+  const std::string value = scalar->kind == Kind::load ? element(scalar) : print(scalar);
+  scopes_.line("return " + value + ";");
+  return scopes_.take();
+}
+
+// Up to the closing parenthesis.
+std::string Printer::call(std::string_view function, const std::vector<Expr>& operands) {
+  std::string text(function);
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    text.append(i == 0 ? "(" : ", ").append(print(operands[i]));
+  }
+  return text;
+}
+
+std::string Printer::operand(Expr e) {
+  const std::string text = print(e);
+  return is_atom(text) ? text : "(" + text + ")";
+}
+
+std::string Printer::buffer(std::int64_t number) {
+  const Storage& storage = plan_.buffers[number];
+  const std::string name = "b" + std::to_string(number);
+  const std::string type = (storage.place == Place::input ? "const " : "") + cpp_type(storage.dtype);
+  if (declared_.insert(number).second) {
+    scopes_.hoisted_line(0, storage.place == Place::registers
+                                ? type + " " + name + ";"
+                                : "auto* const " + name + " = static_cast<" + type +
+                                      "*>(launch.buffers[" + std::to_string(number) + "]);");
+  }
+  return name;
+}
+
+Expr Printer::offset(Expr load, bool with_row) {
+  const Storage& storage = plan_.buffers[load->number];
+  Expr sum = terms_.constant(0);
+  for (std::size_t j = 0; j < load->operands.size(); ++j) {
+    if (!with_row && is_register(load->operands[j])) continue;
+    sum = terms_.apply(Op::add, {sum, terms_.apply(Op::mul, {load->operands[j], storage.strides[j]})});
+  }
+  return sum;
+}
+
+std::string Printer::element(Expr load) {
+  const std::string name = buffer(load->number);
+  if (plan_.buffers[load->number].place == Place::registers) return name;
+  return name + "[" + print(offset(load, true)) + "]";
+}
+
+std::string Printer::row_start(Expr load) {
+  const std::string name = buffer(load->number);
+  const Expr start = offset(load, false);
+  return start->kind == Kind::constant && start->number == 0 ? name : name + " + " + operand(start);
+}
+
+// Integers and loads are redone as scalars. Float arithmetic stays in registers.
+Expr Printer::in_lanes(Expr e) {
+  return terms_.rewrite(e, [&](Expr part) -> Expr {
+    if (!is_register(part)) return part;
+    if (part->kind == Kind::counter) return terms_.counter(lane_loop);
+    if (part == e || !is_float(part->type) || is_scalar_only(part)) return nullptr;
+    variable(part);
+    return terms_.make({Kind::lane, part->type, lane_loop, {part}});
+  });
+}
+
+void Printer::open_lanes(const std::string& function) {
+  scopes_.open(function + "(at, [&](Index k) KEYROW_LAMBDA {", bit(lane_loop),
+               function == "gather" ? "})" : "});");
+}
+
+}  // namespace keyrow::fuse

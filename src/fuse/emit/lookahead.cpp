@@ -1,0 +1,101 @@
+#include "fuse/emit/lookahead.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace keyrow::fuse {
+namespace {
+
+constexpr std::int64_t cached_bytes = 256 << 10;
+
+// The loads of whole rows by index.
+std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
+  if (!nest.row || nest.loops[*nest.row].begin != nullptr) return {};
+  std::vector<Expr> loads = nest.reads();
+  loads.push_back(nest.writes[0].target);
+  std::erase_if(loads, [&](Expr e) {
+    return e->kind != Kind::load || !is_contiguous(plan, e, *nest.row) ||
+           plan.buffers[e->number].place > Place::workspace ||
+           std::ranges::none_of(e->operands, [](Expr at) { return is_index_check(at) && at->loops != 0; });
+  });
+  return loads;
+}
+
+// Nests number their loops differently, so this goes by the buffer and the node that indexes it.
+bool same_rows(Expr a, Expr b) {
+  const auto check = [](Expr load) { return (*std::ranges::find_if(load->operands, is_index_check))->number; };
+  return a->number == b->number && check(a) == check(b);
+}
+
+// Enough rows to keep about 96 cache lines on their way.
+std::int64_t distance(const Plan& plan, const Nest& nest, const std::vector<Expr>& loads) {
+  const Loop& row = nest.loops[*nest.row];
+  std::int64_t lines = 0;
+  for (const Expr load : loads) {
+    const auto size = static_cast<std::int64_t>(size_of(plan.buffers[load->number].dtype));
+    lines += (((is_long(row) ? 64 : row.size) * size) + 63) / 64;
+  }
+  return std::clamp<std::int64_t>(96 / lines, 2, 48);
+}
+
+// The counters of `loops`, `turns` later: a sum with carries, which stops at the last turn.
+std::vector<Expr> advance(Terms& terms, const Nest& nest, Bits loops, std::int64_t turns) {
+  const auto of = [&](Op op, Expr a, Expr b) { return terms.apply(op, {a, b}); };
+  const Expr one = terms.constant(1);
+  std::vector<Expr> later(nest.loops.size());
+  Expr rest = terms.constant(turns);
+  Expr carry = terms.constant(0);
+  for (std::int64_t i = std::ssize(later); i-- > 0;) {
+    if (!has(loops, i)) continue;
+    const Expr size = terms.size(nest.loops[i].size);
+    const Expr moved = of(Op::add, terms.counter(i), carry);
+    // The positions of bags run on from one bag to the next.
+    if (i == std::countr_zero(loops) || nest.loops[i].begin != nullptr) {
+      later[i] = of(Op::minimum, of(Op::add, moved, rest), of(Op::sub, size, one));
+      break;
+    }
+    const Expr radix = of(Op::maximum, size, one);
+    const Expr sum = of(Op::add, moved, of(Op::fmod, rest, radix));
+    carry = terms.cast(of(Op::le, size, sum), Dtype::int64);
+    later[i] = of(Op::sub, sum, of(Op::mul, carry, size));
+    rest = of(Op::trunc_divide, rest, radix);
+  }
+  return later;
+}
+
+}  // namespace
+
+std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest) {
+  std::vector<Expr> loads = indexed_rows(plan, nest);
+  for (const Nest* earlier = stage.nests.data(); earlier != &nest; ++earlier) {
+    for (const Expr fetched : indexed_rows(plan, *earlier)) {
+      std::erase_if(loads, [&](Expr load) { return same_rows(load, fetched); });
+    }
+  }
+
+  Terms& terms = plan.terms;
+  std::vector<Lookahead> found;
+  for (const Expr load : loads) {
+    const Storage& buffer = plan.buffers[load->number];
+    const auto later = advance(terms, nest, load->loops & ~bit(*nest.row), distance(plan, nest, loads));
+    Term ahead = *load;
+    Expr bytes = terms.constant(static_cast<std::int64_t>(size_of(buffer.dtype)));
+    for (std::size_t j = 0; j < ahead.operands.size(); ++j) {
+      const Expr now = ahead.operands[j];
+      Expr at = terms.rewrite(is_index_check(now) ? now->operands[0] : now, [&](Expr e) {
+        return e->kind == Kind::counter ? later[e->number] : nullptr;
+      });
+      // Another thread's row is left in that thread's cache.
+      if (stage.owned_axis && now == nest.writes[0].target->operands[*stage.owned_axis]) {
+        const Expr last = terms.apply(Op::sub, {terms.end(0), terms.constant(1)});
+        at = terms.apply(Op::minimum, {terms.apply(Op::maximum, {at, terms.begin(0)}), last});
+      }
+      ahead.operands[j] = at;
+      bytes = terms.apply(Op::mul, {bytes, terms.size(buffer.shape[j])});
+    }
+    found.push_back({terms.make(ahead), terms.apply(Op::lt, {terms.constant(cached_bytes), bytes})});
+  }
+  return found;
+}
+
+}  // namespace keyrow::fuse

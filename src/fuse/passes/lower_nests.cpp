@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <bit>
+
+#include "fuse/passes/elements.h"
+#include "fuse/passes/passes.h"
+
+namespace keyrow::fuse {
+namespace {
+
+// The lanes that costs assume. An access that is not contiguous goes lane by lane.
+constexpr Dim lanes = 8;
+
+class Lowering {
+ public:
+  Lowering(Plan& plan, const std::vector<Bits>& varies, const std::vector<bool>& kept)
+      : plan_(plan), graph_(plan.graph), varies_(varies), kept_(kept), elements_(plan), uses_(kept.size()) {
+    for (const Node& node : graph_.nodes()) {
+      for (const int operand : node.operands) ++uses_[operand];
+    }
+    for (const int output : graph_.outputs()) ++uses_[output];
+  }
+
+  std::vector<Nest> run() {
+    for (int id = 0; id < std::ssize(kept_); ++id) {
+      if (kept_[id]) keep(id);
+    }
+    for (const int id : graph_.outputs()) plan_.outputs.push_back(output(id));
+    return std::move(nests_);
+  }
+
+ private:
+  int new_buffer(int id, Place place, Dtype dtype, Bits varies) {
+    plan_.buffers.push_back({id, place, dtype, graph_[id].shape, {varies}});
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+
+  void keep(int id) {
+    const Node& node = graph_[id];
+    const int base = node.operands[0];
+    const bool scatters = node.op == Op::scatter_add;
+    int buffer = elements_.buffers[base];
+    if (!scatters || graph_[base].op != Op::scatter_add || uses_[base] > 1) {
+      buffer = new_buffer(id, Place::workspace, computed_as(node.dtype), varies_[id]);
+      const bool from_zero = graph_[base].op == Op::constant && graph_[base].number == 0;
+      plan_.buffers[buffer].zeroed = node.op == Op::spread || (scatters && from_zero);
+      if (scatters && !from_zero) copy(base, buffer);
+    }
+    const bool over_operand = scatters || is_reduction(node.op);
+    const Shape& shape = graph_[over_operand ? node.operands[scatters ? 1 : 0] : id].shape;
+    Bits axes = scatters ? real_axes(shape) : varies_[id];
+    if (is_reduction(node.op)) {
+      for (const int axis : node.axes) axes |= real_axes(shape) & bit(axis);
+    }
+    if (node.op == Op::spread) {
+      nests_.push_back(spread(id, buffer));
+    } else {
+      add_best(axes, [&](std::optional<int> row) { return nest_of(id, buffer, shape, axes, row); });
+    }
+    elements_.buffers[id] = buffer;
+  }
+
+  // A kept value is written straight to its output if the two are laid out alike.
+  int output(int id) {
+    const Node& node = graph_[id];
+    const int base = only_reshapes(node) ? node.operands[0] : id;
+    const int buffer = elements_.buffers[base];
+    if (buffer >= 0 && plan_.buffers[buffer].place == Place::workspace &&
+        varies_[base] == real_axes(graph_[base].shape)) {
+      Storage& storage = plan_.buffers[buffer];
+      const bool last = uses_[base] == 1 && uses_[id] == 1 && graph_[base].op != Op::scatter_add;
+      if (storage.dtype == node.dtype || last) {
+        storage.place = Place::output;
+        storage.dtype = node.dtype;
+        return buffer;
+      }
+    }
+    const int fresh = new_buffer(id, Place::output, node.dtype, real_axes(node.shape));
+    copy(id, fresh);
+    return fresh;
+  }
+
+  [[nodiscard]] bool only_reshapes(const Node& node) const {
+    if (node.op != Op::view) return false;
+    Axes followed;
+    std::ranges::copy_if(node.axes, std::back_inserter(followed),
+                         [&](int axis) { return axis >= 0 && node.shape[axis] != 1; });
+    return std::ranges::is_sorted(followed) && std::ssize(followed) == std::popcount(real_axes(node.shape));
+  }
+
+  void copy(int id, int buffer) {
+    const Shape& shape = graph_[id].shape;
+    add_best(real_axes(shape), [&](std::optional<int> row) {
+      Nest nest;
+      Coordinates at(shape.size(), plan_.terms.constant(0));
+      add_loops(nest, at, shape, real_axes(shape), row);
+      nest.independent = nest.kept = nest.loops.size();
+      nest.writes = {{elements_.load(buffer, at), elements_.read(id, at)}};
+      return nest;
+    });
+  }
+
+  Expr add_loop(Nest& nest, Loop loop) {
+    nest.loops.push_back(loop);
+    return plan_.terms.counter(std::ssize(nest.loops) - 1);
+  }
+
+  // A loop for each of the axes, with the row last.
+  void add_loops(Nest& nest, Coordinates& at, const Shape& shape, Bits axes, std::optional<int> row) {
+    for (int j = 0; j < std::ssize(shape); ++j) {
+      if (has(axes, j) && j != row) at[j] = add_loop(nest, {shape[j]});
+    }
+    if (row && has(axes, *row)) {
+      nest.row = nest.loops.size();
+      at[*row] = add_loop(nest, {shape[*row]});
+    }
+  }
+
+  Nest nest_of(int id, int buffer, const Shape& shape, Bits axes, std::optional<int> row) {
+    const Node& node = graph_[id];
+    if (is_reduction(node.op)) return reduction(id, buffer, axes, row);
+    Nest nest;
+    Coordinates at(shape.size(), plan_.terms.constant(0));
+    add_loops(nest, at, shape, axes, row);
+    nest.independent = nest.kept = nest.loops.size();
+    if (node.op != Op::scatter_add) {
+      nest.writes = {{elements_.load(buffer, at), elements_.compute(id, at)}};
+      return nest;
+    }
+    const Expr target = elements_.load(buffer, elements_.address(id, at));
+    nest.writes = {{target, elements_.read(node.operands[1], at), node.op}};
+    Bits direct = 0;
+    for (const Expr e : target->operands) direct |= e->kind == Kind::counter ? e->loops : 0;
+    nest.independent = std::countr_one(direct);
+    return nest;
+  }
+
+  Nest reduction(int id, int buffer, Bits axes, std::optional<int> row) {
+    const Node& node = graph_[id];
+    const Shape& shape = graph_[node.operands[0]].shape;
+    Bits reduced = 0;
+    for (const int axis : node.axes) reduced |= bit(axis);
+    Nest nest;
+    Coordinates to(shape.size(), plan_.terms.constant(0));
+    if (has_bags(node)) to[node.axes[0]] = add_loop(nest, {node.shape[node.axes[0]]});
+    add_loops(nest, to, shape, axes & ~reduced, row);
+    nest.independent = nest.kept = nest.loops.size();
+
+    Coordinates at = to;
+    add_loops(nest, at, shape, (axes & reduced) | (has_bags(node) ? bit(node.axes[0]) : 0), row);
+    if (has_bags(node)) {
+      const int axis = node.axes[0];
+      nest.loops[at[axis]->number] = elements_.bag(id, to[axis], shape[axis]);
+    }
+    nest.writes = {{elements_.load(buffer, to), elements_.read(node.operands[0], at)}};
+    if (nest.kept < nest.loops.size()) nest.writes[0].combine = node.op;
+    return nest;
+  }
+
+  Nest spread(int id, int buffer) {
+    const Node& node = graph_[id];
+    Nest nest{.kept = 2, .independent = 1, .cost = lanes};
+    const Expr bag = add_loop(nest, {graph_[node.operands[0]].shape[0]});
+    const Expr position = add_loop(nest, elements_.bag(id, bag, node.shape[0]));
+    nest.writes = {{elements_.load(buffer, {position}), elements_.read(node.operands[0], {bag})}};
+    return nest;
+  }
+
+  // Tries each axis as the row. Of equal costs the last axis wins, as it does in memory.
+  template <class Make>
+  void add_best(Bits axes, const Make& make) {
+    Nest best = make(std::nullopt);
+    best.cost = cost(best);
+    const Write& write = best.writes[0];
+    if (write.combine && write.value->type == Dtype::int64) axes = 0;  // It has no lanes.
+    for (int axis = 0; axis < static_cast<int>(std::bit_width(axes)); ++axis) {
+      if (!has(axes, axis)) continue;
+      Nest nest = make(axis);
+      nest.cost = cost(nest);
+      // Strided writes and reads along a leading axis waste most of each cache line.
+      if (bit(axis) != std::bit_floor(axes)) nest.cost *= 2;
+      if (!best.row || nest.cost <= best.cost) best = std::move(nest);
+    }
+    nests_.push_back(std::move(best));
+  }
+
+  [[nodiscard]] double cost(const Nest& nest) const {
+    std::vector<Expr> terms = nest.reads();
+    terms.push_back(nest.writes[0].target);
+    const Dim size = nest.row ? nest.loops[*nest.row].size : 1;
+    const auto width = static_cast<double>(is_fixed(size) ? std::clamp<Dim>(size, 1, lanes) : lanes);
+    double total = lanes / width;
+    for (const Expr e : terms) {
+      if (nest.row && !has(e->loops, *nest.row)) continue;
+      if (e->kind == Kind::operation) total += facts(e->op).cost * lanes / width;
+      if (e->kind != Kind::load) continue;
+      total += nest.row && is_contiguous(plan_, e, *nest.row) ? lanes / width : lanes;
+    }
+    return total;
+  }
+
+  Plan& plan_;
+  const Graph& graph_;
+  const std::vector<Bits>& varies_;
+  const std::vector<bool>& kept_;
+  Elements elements_;
+  std::vector<int> uses_;
+  std::vector<Nest> nests_;
+};
+
+}  // namespace
+
+std::vector<Nest> lower_nests(Plan& plan, const std::vector<Bits>& varies,
+                              const std::vector<bool>& kept) {
+  return Lowering(plan, varies, kept).run();
+}
+
+}  // namespace keyrow::fuse

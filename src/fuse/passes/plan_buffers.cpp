@@ -1,0 +1,73 @@
+// Each buffer's own place decides how it is allocated and addressed. No flag speaks for a whole
+// stage, whose inputs may be in memory while its results are in tiles.
+#include <algorithm>
+#include <limits>
+
+#include "fuse/passes/passes.h"
+
+namespace keyrow::fuse {
+namespace {
+
+void find_lifetimes(Plan& plan) {
+  for (Storage& buffer : plan.buffers) buffer.first_stage = std::numeric_limits<std::size_t>::max();
+  for (std::size_t s = 0; s < plan.stages.size(); ++s) {
+    for (const Nest& nest : plan.stages[s].nests) {
+      std::vector<Expr> terms = nest.reads();
+      for (const Write& write : nest.writes) terms.push_back(write.target);
+      for (const Expr e : terms) {
+        if (e->kind != Kind::load) continue;
+        Storage& buffer = plan.buffers[e->number];
+        buffer.first_stage = std::min(buffer.first_stage, s);
+        buffer.last_stage = s;
+      }
+    }
+  }
+}
+
+// A workspace that one stage both writes and uses up drops the axes of that stage's shared loops.
+void make_tile(Storage& buffer, const Stage& stage, Expr target) {
+  if (buffer.place != Place::workspace || buffer.zeroed || stage.nests.size() == 1 ||
+      buffer.first_stage != buffer.last_stage) {
+    return;
+  }
+  for (std::size_t j = 0; j < target->operands.size(); ++j) {
+    const Expr at = target->operands[j];
+    if (at->kind == Kind::counter && at->loops < bit(stage.shared)) buffer.dropped |= bit(j);
+  }
+  buffer.place = buffer.dropped == buffer.layout.varies ? Place::registers : Place::tile;
+}
+
+// Strides come from the buffer as it is stored: from the axes that it has, in its own elements.
+void set_strides(Storage& buffer, Terms& terms, std::int64_t& slot) {
+  buffer.strides.assign(buffer.shape.size(), terms.constant(0));
+  Expr dense = terms.constant(1);
+  bool implied = buffer.layout.unit;
+  for (std::size_t j = buffer.shape.size(); j-- > 0;) {
+    if (!has(buffer.layout.varies & ~buffer.dropped, j)) continue;
+    buffer.strides[j] = implied ? dense : terms.number(slot++);
+    dense = terms.apply(Op::mul, {dense, terms.size(buffer.shape[j])});
+    implied = buffer.layout.compact;
+  }
+}
+
+}  // namespace
+
+void plan_buffers(Plan& plan) {
+  find_lifetimes(plan);
+  for (const Stage& stage : plan.stages) {
+    for (const Nest& nest : stage.nests) {
+      for (const Write& write : nest.writes) {
+        make_tile(plan.buffers[write.target->number], stage, write.target);
+      }
+    }
+  }
+  auto slot = static_cast<std::int64_t>(plan.graph.dim_count());
+  for (Storage& buffer : plan.buffers) {
+    set_strides(buffer, plan.terms, slot);
+    constexpr const char* homes[] = {"", "its output", "a workspace", "a scratch tile", "a register"};
+    if (buffer.place == Place::input) continue;
+    plan.note("%", buffer.node, " is written to ", homes[static_cast<int>(buffer.place)]);
+  }
+}
+
+}  // namespace keyrow::fuse

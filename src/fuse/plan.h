@@ -1,0 +1,117 @@
+// How a graph is to be computed, for any device: its buffers, loop nests and stages.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "fuse/expression.h"
+#include "keyrow/fuse/kernel/abi.h"
+#include "keyrow/fuse/program.h"
+
+namespace keyrow::fuse {
+
+// What a kernel may assume of an input's strides.
+struct Layout {
+  Bits varies = 0;      // The other axes have size 1 or stride 0.
+  bool compact = true;  // Those axes are row-major with no gaps.
+  bool unit = true;     // The last of them has stride 1.
+};
+
+enum class Place : std::uint8_t {
+  input,
+  output,
+  workspace,  // Memory that all threads see, from one stage to a later one.
+  tile,       // A thread's scratch, for one turn of its stage's outer loops.
+  registers,  // A tile of one element.
+};
+
+struct Storage {
+  int node;
+  Place place;
+  Dtype dtype;
+  Shape shape;
+  Layout layout;
+  bool zeroed = false;
+  Bits dropped = 0;  // The axes that a tile has no room for, as it is used again for each position.
+  std::vector<Expr> strides;
+  std::size_t first_stage = 0;  // It is allocated before this stage, and released after the last.
+  std::size_t last_stage = 0;
+};
+
+struct Loop {
+  Dim size;
+  Expr begin = nullptr;  // Null unless it runs over one bag, which is a part of `size`.
+  Expr end = nullptr;
+
+  bool operator==(const Loop&) const = default;
+};
+
+// Whether a loop is run with its bounds as variables, and not built for its size.
+inline bool is_long(const Loop& loop) {
+  return loop.begin != nullptr || !is_fixed(loop.size) || loop.size == 0 || loop.size > kernel::block;
+}
+
+struct Write {
+  Expr target;  // A load of the element that is written.
+  Expr value;
+  // A reduction over the nest's inner loops, or scatter_add. Otherwise the value is stored.
+  std::optional<Op> combine;
+};
+
+struct Nest {
+  std::vector<Loop> loops;
+  std::size_t kept = 0;         // The loops from here on are reduced over.
+  std::size_t independent = 0;  // Turns of the loops before this one write different elements.
+  std::optional<std::size_t> row;  // The loop that lanes run along.
+  std::vector<Write> writes;
+  double cost = 0;  // Of an element.
+
+  // All that it evaluates, but for the targets themselves.
+  [[nodiscard]] std::vector<Expr> reads() const;
+  // Its cost with these run-time numbers.
+  [[nodiscard]] double work(std::span<const std::int64_t> numbers) const;
+};
+
+// Nests that share their first `shared` loops, which threads divide. Threads wait between stages.
+struct Stage {
+  std::vector<Nest> nests;
+  std::size_t shared = 0;
+  // For a scatter with no independent loop: threads divide this axis of the target instead, and
+  // each runs all loops but adds only to its own part. So the order of additions is fixed.
+  std::optional<std::size_t> owned_axis;
+};
+
+struct Check {
+  enum What : std::uint8_t { index, offsets, divisor } what;
+  int node;
+};
+
+struct Plan {
+  Graph graph;
+  Template kind;
+  Terms terms;
+  std::vector<Storage> buffers;  // The inputs come first.
+  std::vector<int> outputs;      // The buffer of each.
+  std::vector<Stage> stages;
+  std::vector<Check> checks;
+  std::vector<std::string> rewrites;
+
+  template <class... Pieces>
+  void note(const Pieces&... pieces) {
+    std::ostringstream line;
+    (line << ... << pieces);
+    rewrites.push_back(line.str());
+  }
+};
+
+inline std::int64_t size_at(Dim dim, std::span<const std::int64_t> numbers) {
+  return is_fixed(dim) ? dim : numbers[~dim];
+}
+
+// The axes whose size is not a fixed 1.
+Bits real_axes(const Shape& shape);
+
+// Whether a load reads neighbouring elements as `loop` counts.
+bool is_contiguous(const Plan& plan, Expr load, std::size_t loop);
+
+}  // namespace keyrow::fuse
