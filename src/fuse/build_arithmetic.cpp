@@ -100,7 +100,7 @@ Value apply(Op op, const std::vector<Operand>& operands) {
     if (const auto power = simple_power(operands[0], operands[1], dtype)) return *power;
   } else if (facts(op).takes == Takes::floats && !is_float(dtype)) {
     if (op == Op::floor) return values.front();
-    if (op == Op::relu) return apply(Op::clamp_min, {values.front(), 0});
+    if (op == Op::relu) return apply(Op::maximum, {values.front(), 0});
     dtype = Dtype::float32;
   }
 

@@ -41,8 +41,6 @@ std::optional<Value> through_elementwise(const Node& node, std::size_t i, Value 
       return i == 0 ? std::optional(g * where(eq(a, 0), 0, y / a)) : std::nullopt;
     case Op::maximum: return where(self < other, 0, where(eq(a, b), g * 0.5, g));
     case Op::minimum: return where(self > other, 0, where(eq(a, b), g * 0.5, g));
-    case Op::clamp_min: return where(i == 0 ? a >= b : a < b, g, 0);
-    case Op::clamp_max: return where(i == 0 ? a <= b : a > b, g, 0);
     case Op::remainder:
     case Op::fmod: return i == 0 ? g : -g * apply(Op::floor, {((a - y) / b) + 0.5});
     case Op::where: return i == 1 ? where(a, g, 0) : where(a, 0, g);

@@ -18,7 +18,6 @@ constexpr OpFacts op_facts[] = {
     {"erf", 1, floats, 32}, {"sigmoid", 1, floats, 20},
     {"add", 2}, {"sub", 2, numbers}, {"mul", 2}, {"div", 2, floats, 4}, {"pow", 2, floats, 200},
     {"copysign", 2, floats}, {"maximum", 2, all, 2}, {"minimum", 2, all, 2},
-    {"clamp_min", 2, numbers, 2}, {"clamp_max", 2, numbers, 2},
     {"remainder", 2, numbers, 4}, {"fmod", 2, numbers, 4},
     {"floor_divide", 2, integers, 4}, {"trunc_divide", 2, integers, 4},
     {"shift_left", 2, integers}, {"shift_right", 2, integers},

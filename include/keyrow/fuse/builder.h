@@ -81,6 +81,9 @@ inline Value operator<=(const Operand& a, const Operand& b) { return apply(Op::l
 inline Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
 inline Value eq(const Operand& a, const Operand& b) { return apply(Op::eq, {a, b}); }
 inline Value ne(const Operand& a, const Operand& b) { return apply(Op::ne, {a, b}); }
+inline Value clamp(Value x, const Operand& low, const Operand& high) {
+  return apply(Op::minimum, {apply(Op::maximum, {x, low}), high});
+}
 inline Value where(Value condition, const Operand& a, const Operand& b) {
   return apply(Op::where, {condition, a, b});
 }

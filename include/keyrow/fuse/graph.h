@@ -41,7 +41,7 @@ enum class Op : std::uint8_t {
 
   // Elementwise, on operands of the result's shape.
   cast, detach, neg, abs, floor, relu, sqrt, exp, exp2, log, log2, log1p, tanh, erf, sigmoid,
-  add, sub, mul, div, pow, copysign, maximum, minimum, clamp_min, clamp_max, remainder, fmod,
+  add, sub, mul, div, pow, copysign, maximum, minimum, remainder, fmod,
   floor_divide, trunc_divide, shift_left, shift_right, bitwise_and, bitwise_or, bitwise_xor,
   eq, ne, lt, le, where,
 };

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
+
+import torch
 
 from keyrow.fuse._builder import require
 from keyrow.fuse._native import Value, apply
@@ -22,9 +24,27 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     return apply("div" if rounding_mode is None else f"{rounding_mode}_divide", a, b)
 
 
+@cache
+@torch.inference_mode(False)
+def _clamp_is_closed() -> bool:
+    """Tell whether a gradient passes at the bound itself, which differs between PyTorch versions."""
+    x = torch.zeros((), device="cpu", requires_grad=True)
+    backward: Any = x.clamp(min=0).grad_fn
+    return bool(backward(torch.ones_like(x)))
+
+
 def _clamp(x: Value, min: Any = None, max: Any = None) -> Value:
-    x = x if min is None else apply("clamp_min", x, min)
-    return x if max is None else apply("clamp_max", x, max)
+    for op, bound in (("maximum", min), ("minimum", max)):
+        if bound is None:
+            continue
+        pair = (bound, x) if op == "maximum" else (x, bound)
+        if _clamp_is_closed():
+            x = where(le(*pair), x, apply(op, apply("detach", x), bound))
+        elif isinstance(bound, Value):
+            x = apply(op, x, bound)
+        else:
+            x = where(lt(*pair), x, apply(op, apply("detach", x), bound))
+    return x
 
 
 def _ceil(x: Value) -> Value:
@@ -41,8 +61,9 @@ def _gelu(x: Value, approximate: str = "none") -> Value:
 
 def _softplus(x: Value, beta: Any = 1, threshold: Any = 20) -> Value:
     scaled = _scaled(x, beta)
-    soft = apply("log1p", apply("exp", apply("clamp_max", scaled, threshold)))
-    return where(lt(threshold, scaled), x, div(soft, beta))
+    linear = lt(threshold, scaled)
+    soft = apply("log1p", apply("exp", where(linear, 0, scaled)))
+    return where(linear, x, div(soft, beta))
 
 
 def _masked_fill(x: Value, mask: Value, fill: Any) -> Value:
@@ -55,7 +76,7 @@ def _logical(op: str) -> Callable[..., Value]:
 
 
 _SAME_NAME = """abs neg floor relu sqrt exp exp2 log log2 log1p tanh erf sigmoid mul pow copysign
-    maximum minimum clamp_min clamp_max remainder fmod floor_divide bitwise_and bitwise_or
+    maximum minimum remainder fmod floor_divide bitwise_and bitwise_or
     bitwise_xor eq ne lt le where"""
 
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
@@ -72,6 +93,8 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "ceil": _ceil,
     "trunc": lambda x: where(lt(x, 0), _ceil(x), apply("floor", x)),
     "clamp": _clamp,
+    "clamp_min": _clamp,
+    "clamp_max": lambda x, bound: _clamp(x, None, bound),
     "gelu": _gelu,
     "silu": lambda x: mul(x, apply("sigmoid", x)),
     "softplus": _softplus,

@@ -83,11 +83,10 @@ class StageEmitter {
 
   void prefetch() {
     for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_)) {
-      const std::string condition = printer_.variable(worth);
       const std::string size = printer_.print(terms_.size(nest_->loops[*nest_->row].size));
-      const std::string start = printer_.row_start(load);
-      scopes_.hoisted_line(load->loops & ~bit(*nest_->row),
-                           "if (" + condition + ") prefetch(" + start + ", " + size + ");");
+      scopes_.open_branch(printer_.variable(worth));
+      scopes_.line("prefetch(" + printer_.row_start(load) + ", " + size + ");");
+      scopes_.close();
     }
   }
 
@@ -135,8 +134,7 @@ class StageEmitter {
     prefetch();
     open_strips(block);
     for (std::size_t i = 0; i < totals.size(); ++i) {
-      const std::string value = printer_.print(nest_->writes[i].value);
-      scopes_.line(totals[i] + (nest_->row ? ".add(at, " : ".add(") + value + ");");
+      scopes_.line(totals[i] + accumulation(nest_->writes[i]));
     }
     scopes_.close_to(depth);
 
@@ -144,6 +142,16 @@ class StageEmitter {
     for (std::size_t i = 0; i < totals.size(); ++i) {
       store(nest_->writes[i], totals[i] + (across_rows ? "[at]" : ".result()"));
     }
+  }
+
+  std::string accumulation(const Write& write) {
+    const Expr value = write.value;
+    if (!nest_->row) return ".add(" + printer_.print(value) + ");";
+    if (write.combine != Op::sum || value->op != Op::mul || !is_float(value->type)) {
+      return ".add(at, " + printer_.print(value) + ");";
+    }
+    const std::string factor = printer_.print(value->operands[0]);
+    return ".add_product(at, " + factor + ", " + printer_.print(value->operands[1]) + ");";
   }
 
   void store(const Write& write, const std::string& value) {

@@ -127,8 +127,7 @@ std::string Printer::operation(Expr e) {
     text.append(symbol).append(operand(e->operands[1]));
     return is_comparison(e->op) ? "truth(" + text + ")" : text;
   }
-  const Op op = e->op == Op::clamp_min ? Op::maximum : e->op == Op::clamp_max ? Op::minimum : e->op;
-  return call(name(op), e->operands) + ")";
+  return call(name(e->op), e->operands) + ")";
 }
 
 std::string Printer::gather(Expr e) {
@@ -158,7 +157,7 @@ std::string Printer::buffer(std::int64_t number) {
   const std::string name = "b" + std::to_string(number);
   const std::string type = (storage.place == Place::input ? "const " : "") + cpp_type(storage.dtype);
   if (declared_.insert(number).second) {
-    scopes_.hoisted_line(0, storage.place == Place::registers
+    scopes_.outermost_line(storage.place == Place::registers
                                 ? type + " " + name + ";"
                                 : "auto* const " + name + " = static_cast<" + type +
                                       "*>(launch.buffers[" + std::to_string(number) + "]);");
@@ -166,26 +165,32 @@ std::string Printer::buffer(std::int64_t number) {
   return name;
 }
 
-Expr Printer::offset(Expr load, bool with_row) {
+// The part of a load's offset that changes with any of `loops`, or else the rest.
+Expr Printer::offset(Expr load, Bits loops, bool changing) {
   const Storage& storage = plan_.buffers[load->number];
   Expr sum = terms_.constant(0);
   for (std::size_t j = 0; j < load->operands.size(); ++j) {
-    if (!with_row && is_register(load->operands[j])) continue;
-    sum = terms_.apply(Op::add, {sum, terms_.apply(Op::mul, {load->operands[j], storage.strides[j]})});
+    const Expr at = load->operands[j];
+    if (((at->loops & loops) != 0) != changing) continue;
+    sum = terms_.apply(Op::add, {sum, terms_.apply(Op::mul, {at, storage.strides[j]})});
   }
   return sum;
 }
 
-std::string Printer::element(Expr load) {
+std::string Printer::pointer(Expr load, Bits loops) {
   const std::string name = buffer(load->number);
-  if (plan_.buffers[load->number].place == Place::registers) return name;
-  return name + "[" + print(offset(load, true)) + "]";
+  const Expr start = offset(load, loops, false);
+  return start == terms_.constant(0) ? name : name + " + " + operand(start);
 }
 
-std::string Printer::row_start(Expr load) {
-  const std::string name = buffer(load->number);
-  const Expr start = offset(load, false);
-  return start->kind == Kind::constant && start->number == 0 ? name : name + " + " + operand(start);
+std::string Printer::row_start(Expr load) { return pointer(load, bit(*row)); }
+
+std::string Printer::element(Expr load) {
+  if (plan_.buffers[load->number].place == Place::registers) return buffer(load->number);
+  // Given one sum, GCC would keep a separate offset for each lane.
+  const Bits loops = has(load->loops, lane_loop) ? bit(lane_loop) : ~Bits{0};
+  const std::string start = pointer(load, loops);
+  return (is_atom(start) ? start : "(" + start + ")") + "[" + print(offset(load, loops, true)) + "]";
 }
 
 // Integers and loads are redone as scalars. Float arithmetic stays in registers.

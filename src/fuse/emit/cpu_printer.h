@@ -38,7 +38,8 @@ class Printer {
   std::string call(std::string_view function, const std::vector<Expr>& operands);
   std::string operand(Expr e);
   std::string buffer(std::int64_t number);
-  Expr offset(Expr load, bool with_row);
+  std::string pointer(Expr load, Bits loops);
+  Expr offset(Expr load, Bits loops, bool changing);
 
   Plan& plan_;
   Terms& terms_;

@@ -27,7 +27,7 @@ bool same_rows(Expr a, Expr b) {
   return a->number == b->number && check(a) == check(b);
 }
 
-// Enough rows to keep about 96 cache lines on their way.
+// Enough rows to keep about 64 cache lines on their way.
 std::int64_t distance(const Plan& plan, const Nest& nest, const std::vector<Expr>& loads) {
   const Loop& row = nest.loops[*nest.row];
   std::int64_t lines = 0;
@@ -35,7 +35,39 @@ std::int64_t distance(const Plan& plan, const Nest& nest, const std::vector<Expr
     const auto size = static_cast<std::int64_t>(size_of(plan.buffers[load->number].dtype));
     lines += (((is_long(row) ? 64 : row.size) * size) + 63) / 64;
   }
-  return std::clamp<std::int64_t>(96 / lines, 2, 48);
+  return std::clamp<std::int64_t>(64 / lines, 2, 48);
+}
+
+// Whether `e` uses the counters of `loops` only to read arrays that are laid out as those run.
+bool is_flat(const Plan& plan, const Nest& nest, Expr e, Bits loops) {
+  if (e->kind != Kind::load) return false;
+  const Storage& buffer = plan.buffers[e->number];
+  for (std::size_t j = 0; j < e->operands.size(); ++j) {
+    if (!has(buffer.layout.varies, j)) continue;
+    const Expr at = e->operands[j];
+    if (at->kind != Kind::counter || at->number != std::countr_zero(loops) ||
+        nest.loops[at->number].size != buffer.shape[j]) {
+      return false;
+    }
+    loops &= ~at->loops;
+  }
+  return loops == 0 && buffer.layout.compact;
+}
+
+// For flat arrays, the innermost counter can simply run on past its axis, up to their end.
+std::vector<Expr> run_on(Terms& terms, const Nest& nest, Bits loops, std::int64_t turns) {
+  const auto of = [&](Op op, Expr a, Expr b) { return terms.apply(op, {a, b}); };
+  std::vector<Expr> later(nest.loops.size());
+  const auto innermost = static_cast<std::int64_t>(std::bit_width(loops)) - 1;
+  Expr left = terms.constant(1);
+  for (std::int64_t i = 0; i <= innermost; ++i) {
+    if (!has(loops, i)) continue;
+    later[i] = terms.counter(i);
+    left = of(Op::mul, left, terms.size(nest.loops[i].size));
+    left = of(Op::sub, left, i == innermost ? terms.constant(1) : later[i]);
+  }
+  later[innermost] = of(Op::minimum, of(Op::add, later[innermost], terms.constant(turns)), left);
+  return later;
 }
 
 // The counters of `loops`, `turns` later: a sum with carries, which stops at the last turn.
@@ -77,7 +109,12 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
   std::vector<Lookahead> found;
   for (const Expr load : loads) {
     const Storage& buffer = plan.buffers[load->number];
-    const auto later = advance(terms, nest, load->loops & ~bit(*nest.row), distance(plan, nest, loads));
+    const Bits loops = load->loops & ~bit(*nest.row);
+    const bool flat = std::ranges::all_of(subexpressions({load}), [&](Expr e) {
+      const auto counts = [&](Expr at) { return at->kind == Kind::counter && (at->loops & loops) != 0; };
+      return std::ranges::none_of(e->operands, counts) || is_flat(plan, nest, e, loops);
+    });
+    const auto later = (flat ? run_on : advance)(terms, nest, loops, distance(plan, nest, loads));
     Term ahead = *load;
     Expr bytes = terms.constant(static_cast<std::int64_t>(size_of(buffer.dtype)));
     for (std::size_t j = 0; j < ahead.operands.size(); ++j) {

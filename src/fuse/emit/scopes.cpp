@@ -8,6 +8,11 @@ void Scopes::open(const std::string& head, Bits loops, std::string tail) {
   stack_.push_back({head, loops | (stack_.empty() ? 0 : stack_.back().loops), std::move(tail)});
 }
 
+void Scopes::open_branch(const std::string& condition) {
+  open("if (" + condition + ") {");
+  stack_.back().branch = true;
+}
+
 std::string Scopes::take() {
   std::string text = stack_.back().text + "\n" + stack_.back().tail;
   stack_.pop_back();
@@ -40,7 +45,7 @@ Scopes::Scope& Scopes::home(Bits loops) {
   const auto found =
       std::ranges::find_if(stack_, [&](const Scope& scope) { return (loops & ~scope.loops) == 0; });
   if (found == stack_.end()) fail<std::logic_error>("keyrow bug: a value is outside of its loop");
-  return *found;
+  return stack_.back().branch && found == stack_.end() - 2 ? stack_.back() : *found;
 }
 
 void Scopes::append(Scope& scope, const std::string& text) {

@@ -13,6 +13,8 @@ class Scopes {
  public:
   // `loops` are those that the block's head adds.
   void open(const std::string& head, Bits loops = 0, std::string tail = "}");
+  // What would be declared just outside of this block is declared in it, and so is skipped with it.
+  void open_branch(const std::string& condition);
   void close();
   void close_to(std::size_t depth);
   // Closes the innermost block, and returns it to be a part of a line.
@@ -21,7 +23,7 @@ class Scopes {
   [[nodiscard]] std::size_t depth() const { return stack_.size(); }
 
   void line(const std::string& text) { append(stack_.back(), text); }
-  void hoisted_line(Bits loops, const std::string& text) { append(home(loops), text); }
+  void outermost_line(const std::string& text) { append(stack_.front(), text); }
 
   // Hoists `const auto name = text;`.
   std::string declare(Expr e, const std::string& name, const std::string& text);
@@ -32,6 +34,7 @@ class Scopes {
     std::string text;
     Bits loops;
     std::string tail;
+    bool branch = false;
     std::map<Expr, std::string> names;
   };
 

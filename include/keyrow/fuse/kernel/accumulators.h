@@ -70,6 +70,15 @@ class Row {
     }
   }
 
+  template <Index N>
+  KEYROW_INLINE void add_product(Strip<N> at, const auto& a, const auto& b) {
+    if constexpr (N == 1) {
+      add(at, a * b);
+    } else {
+      registers_[at.number] = fma(a, b, (*this)[at]).reg[0];
+    }
+  }
+
  private:
   static constexpr T neutral = Reduce::template neutral<T>;
   static constexpr Index lanes = lanes_for(Size);
@@ -92,6 +101,15 @@ class Total {
       add(x);
     } else {
       lanes_ = Reduce::of(lanes_, once(at, x, neutral));
+    }
+  }
+
+  template <Index N>
+  KEYROW_INLINE void add_product(Strip<N> at, const auto& a, const auto& b) {
+    if constexpr (N == 1) {
+      add(a * b);
+    } else {
+      lanes_ = fma(once(at, a, neutral), once(at, b, neutral), lanes_);
     }
   }
 
