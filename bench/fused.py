@@ -11,6 +11,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ def measure(case: Case, trains: bool, rounds: int) -> dict[str, float]:
     torch._dynamo.reset()
     floats, ids = case.floats(trains), case.draw()
     seed = torch.randn_like(case.fn(*floats, *ids)) if trains else None
-    functions = {name: torch.compile(case.fn, backend=name) for name in BACKENDS}
+    functions = {name: torch.compile(_copy(case.fn), backend=name) for name in BACKENDS}
     runs = {name: partial(step, fn, floats, seed) for name, fn in functions.items()}
     runs["eager"] = partial(step, case.fn, floats, seed)
 
@@ -48,6 +49,11 @@ def measure(case: Case, trains: bool, rounds: int) -> dict[str, float]:
     runs["keyrow"](ids)
     calls = min(200, math.ceil(2e-3 / (time.perf_counter() - start)))
     return {name: t["median"] for name, t in race(runs, case.draw, rounds, calls).items()}
+
+
+def _copy(fn: Function) -> Function:
+    # Dynamo keeps its entries on the code object, and each call would check the other's first.
+    return FunctionType(fn.__code__.replace(), fn.__globals__)
 
 
 def _as_tuple(result: Any) -> tuple[Tensor, ...]:

@@ -9,13 +9,14 @@ namespace {
 
 Value sum_over(Value x, const Axes& axes) { return axes.empty() ? x : reduction(Op::sum, x, axes); }
 
-// The gradient of operand `i` of y = op(a, b), or nothing if it is zero.
+// The gradient of operand `i` of y = op(a, b), or nothing if none flows.
 std::optional<Value> through_elementwise(const Node& node, std::size_t i, Value y, Value g) {
   using std::numbers::ln2, std::numbers::inv_sqrtpi;
   const Value a{y.graph, node.operands.front()};
   const Value b{y.graph, node.operands.back()};
   const Value self = i == 0 ? a : b;
   const Value other = i == 0 ? b : a;
+  const auto zeros = [&] { return constant(*y.graph, node.dtype, 0, node.shape); };
   switch (node.op) {
     case Op::cast: return cast(g, a.dtype());
     case Op::neg: return -g;
@@ -38,7 +39,8 @@ std::optional<Value> through_elementwise(const Node& node, std::size_t i, Value 
       if (i == 0) return where(eq(b, 0), 0, g * (b * apply(Op::pow, {a, b - 1})));
       return g * where(eq(a, 0) & (b >= 0), 0, y * apply(Op::log, {a}));
     case Op::copysign:
-      return i == 0 ? std::optional(g * where(eq(a, 0), 0, y / a)) : std::nullopt;
+      return i == 0 ? g * where(eq(a, 0), 0, y / a) : zeros();
+    case Op::floor: return zeros();
     case Op::maximum: return where(self < other, 0, where(eq(a, b), g * 0.5, g));
     case Op::minimum: return where(self > other, 0, where(eq(a, b), g * 0.5, g));
     case Op::remainder:

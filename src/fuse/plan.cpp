@@ -4,15 +4,12 @@
 
 namespace keyrow::fuse {
 
-std::vector<Expr> Nest::reads() const {
+std::vector<Expr> Nest::touched() const {
   std::vector<Expr> roots;
   for (const Loop& loop : loops) {
     if (loop.begin != nullptr) roots.insert(roots.end(), {loop.begin, loop.end});
   }
-  for (const Write& write : writes) {
-    roots.insert(roots.end(), write.target->operands.begin(), write.target->operands.end());
-    roots.push_back(write.value);
-  }
+  for (const Write& write : writes) roots.insert(roots.end(), {write.value, write.target});
   return subexpressions(roots);
 }
 

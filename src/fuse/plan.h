@@ -66,8 +66,8 @@ struct Nest {
   std::vector<Write> writes;
   double cost = 0;  // Of an element.
 
-  // All that it evaluates, but for the targets themselves.
-  [[nodiscard]] std::vector<Expr> reads() const;
+  // Each expression in it, the targets included.
+  [[nodiscard]] std::vector<Expr> touched() const;
   // Its cost with these run-time numbers.
   [[nodiscard]] double work(std::span<const std::int64_t> numbers) const;
 };

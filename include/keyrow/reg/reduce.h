@@ -13,14 +13,16 @@ template <class Op, class T, std::size_t N>
 KEYROW_INLINE T fold(Op op, const basic_reg<T, N>& a) {
   using R = basic_reg<T, N>;
   const typename R::tag d;
-  if constexpr (R::parts == 1 && N <= 16) {
+  if constexpr (N == 1) {
+    return first_lane(a);
+  } else if constexpr (R::parts == 1 && N <= 16) {
     // After each step all lanes of a group agree, so a reversal pairs it with its neighbour.
     auto v = a.reg[0];
     if constexpr (N > 2) v = op(v, hn::Reverse2(d, v));
     if constexpr (N > 4) v = op(v, hn::Reverse4(d, v));
     if constexpr (N > 8) v = op(v, hn::Reverse8(d, v));
-    if constexpr (N > 1) v = op(v, hn::Reverse(d, v));
-    return std::bit_cast<T>(hn::GetLane(v));
+    const hn::Half<typename R::tag> half;
+    return std::bit_cast<T>(hn::GetLane(op(hn::LowerHalf(half, v), hn::UpperHalf(half, v))));
   } else {
     using Half = basic_reg<T, N / 2>;
     return fold(op, Half::from_parts([&](std::size_t i) KEYROW_LAMBDA {

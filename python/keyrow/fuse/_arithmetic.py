@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from keyrow.fuse._builder import require
 from keyrow.fuse._native import Value, apply
 
 add, sub, mul, div, where = (partial(apply, op) for op in ("add", "sub", "mul", "div", "where"))
@@ -67,8 +66,7 @@ def _softplus(x: Value, beta: Any = 1, threshold: Any = 20) -> Value:
 
 
 def _masked_fill(x: Value, mask: Value, fill: Any) -> Value:
-    require("float" in x.dtype or not isinstance(fill, float))
-    return where(mask, fill.cast(x.dtype) if isinstance(fill, Value) else fill, x)
+    return where(mask, fill.cast(x.dtype) if isinstance(fill, Value) else fill, x).cast(x.dtype)
 
 
 def _logical(op: str) -> Callable[..., Value]:

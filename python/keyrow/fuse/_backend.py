@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._native import Template
 from keyrow.fuse._regions import pays_beside_inductor
-from keyrow.fuse._rewriting import MakeCall, fuse
+from keyrow.fuse._rewriting import MakeCall, fuse, needs_gradient
 from keyrow.fuse._roles import Role, assign_roles, facts
 
 
@@ -61,8 +61,11 @@ def rewrite(
 
 
 def _direct_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+    # Dynamo compiles again if an input starts to need a gradient.
+    run = kernel if needs_gradient(inputs) else kernel.program
+
     def fused(*tensors: Tensor) -> Sequence[Tensor]:
-        return kernel(*tensors)
+        return run(*tensors)
 
     return graph.call_function(fused, tuple(inputs))
 

@@ -31,6 +31,10 @@ def fuse(
             _replace(graph, region, template, make_call)
 
 
+def needs_gradient(nodes: list[fx.Node]) -> bool:
+    return any(example(node) is not None and example(node).requires_grad for node in nodes)
+
+
 def _build(region: Region, batch_of_one: bool) -> Builder:
     symbols = {text: n for node in region.nodes for text, n in symbols_before(node).items()}
     builder = Builder(symbols, batch_of_one)
@@ -53,17 +57,17 @@ def _replace(graph: fx.Graph, region: Region, template: str, make_call: MakeCall
     if builder.misses_a_broadcast():
         builder = _build(region, batch_of_one=False)
     kernel = kernel_for(str(builder.graph), template)
-    trains = any(isinstance(n, fx.Node) and example(n).requires_grad for n in builder.inputs)
 
     anchor = region.nodes[-1].next
     with graph.inserting_before(anchor):
-        call = make_call(graph, kernel, [_as_node(graph, source) for source in builder.inputs])
+        inputs = [_as_node(graph, source) for source in builder.inputs]
+        call = make_call(graph, kernel, inputs)
         for i, old in enumerate(region.outputs):
             new = graph.call_function(operator.getitem, (call, i))
             order = _memory_order(old)
             if order != sorted(order):
                 new = graph.call_method("permute", (new, [order.index(j) for j in sorted(order)]))
-            if trains and not example(old).requires_grad:
+            if needs_gradient(inputs) and not example(old).requires_grad:
                 new = graph.call_method("detach", (new,))
             new.meta["example_value"] = example(old)
             old.replace_all_uses_with(new)

@@ -28,7 +28,6 @@ class StageEmitter {
     for (const Nest& nest : stage_.nests) {
       nest_ = &nest;
       printer_.row = nest.row;
-      open_loops(stage_.shared, nest.kept);
       if (nest.kept < nest.loops.size()) {
         reduce();
       } else {
@@ -90,13 +89,27 @@ class StageEmitter {
     }
   }
 
-  void map() {
+  // The loops of a scatter, of which the innermost visits only the rows that this thread owns.
+  void open_owned_loops() {
+    const std::size_t last = *nest_->row - 1;
+    open_loops(0, last);
+    const std::string part = printer_.print(terms_.begin(0)) + ", ";
+    const std::string bounds = part + printer_.print(terms_.end(0));
+    const std::string head = "[&](Index i" + std::to_string(last) + ") KEYROW_LAMBDA {";
+    scopes_.open("const auto owned = " + head, bit(last), "};");
     prefetch();
+    const Expr index = nest_->writes[0].target->operands[*stage_.owned_axis];
+    scopes_.line("return within(" + printer_.print(index) + ", " + bounds + ");");
+    scopes_.close();
+    scopes_.open("each_where(" + range(last).end + ", owned, " + head, bit(last), "});");
+  }
+
+  void map() {
     if (stage_.owned_axis) {
-      const Expr index = nest_->writes[0].target->operands[*stage_.owned_axis];
-      const std::string row = printer_.print(index);
-      const std::string begin = printer_.print(terms_.begin(0));
-      scopes_.line("if (!within(" + row + ", " + begin + ", " + printer_.print(terms_.end(0)) + ")) continue;");
+      open_owned_loops();
+    } else {
+      open_loops(stage_.shared, nest_->kept);
+      prefetch();
     }
     open_strips();
     for (const Write& write : nest_->writes) {
@@ -113,6 +126,7 @@ class StageEmitter {
   }
 
   void reduce() {
+    open_loops(stage_.shared, nest_->kept);
     const bool across_rows = nest_->row && *nest_->row < nest_->kept;
     std::optional<Range> block;
     if (across_rows && has_long_row()) {

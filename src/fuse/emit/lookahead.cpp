@@ -11,8 +11,7 @@ constexpr std::int64_t cached_bytes = 256 << 10;
 // The loads of whole rows by index.
 std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
   if (!nest.row || nest.loops[*nest.row].begin != nullptr) return {};
-  std::vector<Expr> loads = nest.reads();
-  loads.push_back(nest.writes[0].target);
+  std::vector<Expr> loads = nest.touched();
   std::erase_if(loads, [&](Expr e) {
     return e->kind != Kind::load || !is_contiguous(plan, e, *nest.row) ||
            plan.buffers[e->number].place > Place::workspace ||
@@ -108,13 +107,15 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
   Terms& terms = plan.terms;
   std::vector<Lookahead> found;
   for (const Expr load : loads) {
+    // A thread skips the rows that it does not own.
+    const std::int64_t turns = distance(plan, nest, loads) * (stage.owned_axis ? 4 : 1);
     const Storage& buffer = plan.buffers[load->number];
     const Bits loops = load->loops & ~bit(*nest.row);
     const bool flat = std::ranges::all_of(subexpressions({load}), [&](Expr e) {
       const auto counts = [&](Expr at) { return at->kind == Kind::counter && (at->loops & loops) != 0; };
       return std::ranges::none_of(e->operands, counts) || is_flat(plan, nest, e, loops);
     });
-    const auto later = (flat ? run_on : advance)(terms, nest, loops, distance(plan, nest, loads));
+    const auto later = (flat ? run_on : advance)(terms, nest, loops, turns);
     Term ahead = *load;
     Expr bytes = terms.constant(static_cast<std::int64_t>(size_of(buffer.dtype)));
     for (std::size_t j = 0; j < ahead.operands.size(); ++j) {
@@ -123,7 +124,8 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
         return e->kind == Kind::counter ? later[e->number] : nullptr;
       });
       // Another thread's row is left in that thread's cache.
-      if (stage.owned_axis && now == nest.writes[0].target->operands[*stage.owned_axis]) {
+      if (stage.owned_axis && is_index_check(now) &&
+          now->operands == nest.writes[0].target->operands[*stage.owned_axis]->operands) {
         const Expr last = terms.apply(Op::sub, {terms.end(0), terms.constant(1)});
         at = terms.apply(Op::minimum, {terms.apply(Op::maximum, {at, terms.begin(0)}), last});
       }

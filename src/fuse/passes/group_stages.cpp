@@ -22,12 +22,6 @@ Expr written(const Nest& earlier, Expr e) {
   return nullptr;
 }
 
-std::vector<Expr> touched(const Nest& nest) {
-  std::vector<Expr> terms = nest.reads();
-  terms.push_back(nest.writes[0].target);
-  return terms;
-}
-
 bool needs(const std::vector<Expr>& terms, const Nest& earlier) {
   return std::ranges::any_of(terms, [&](Expr e) { return written(earlier, e) != nullptr; });
 }
@@ -104,7 +98,7 @@ void divide(Stage& stage) {
 
 void group_stages(Plan& plan, std::vector<Nest> nests) {
   for (Nest& nest : nests) {
-    const std::vector<Expr> terms = touched(nest);
+    const std::vector<Expr> terms = nest.touched();
     auto stage = plan.stages.end();
     if (plan.kind == Template::simd) {
       while (stage != plan.stages.begin() && !needs(terms, *--stage)) continue;

@@ -8,7 +8,20 @@ namespace keyrow::fuse {
 namespace {
 
 // The lanes that costs assume. An access that is not contiguous goes lane by lane.
-constexpr Dim lanes = 8;
+constexpr double lanes = 8;
+
+// Of one element, where an operation on full registers counts 1.
+double cost(const Plan& plan, const Nest& nest) {
+  const Dim size = nest.row ? nest.loops[*nest.row].size : 1;
+  const double unit = lanes / (is_fixed(size) ? std::clamp<double>(static_cast<double>(size), 1, lanes) : lanes);
+  double total = unit;
+  for (const Expr e : nest.touched()) {
+    if (nest.row && !has(e->loops, *nest.row)) continue;
+    if (e->kind == Kind::operation) total += facts(e->op).cost * unit;
+    if (e->kind == Kind::load) total += nest.row && is_contiguous(plan, e, *nest.row) ? unit : lanes;
+  }
+  return total;
+}
 
 class Lowering {
  public:
@@ -165,37 +178,23 @@ class Lowering {
     return nest;
   }
 
-  // Tries each axis as the row. Of equal costs the last axis wins, as it does in memory.
+  // The row is the last axis, unless another one that is contiguous in memory is much cheaper.
   template <class Make>
   void add_best(Bits axes, const Make& make) {
     Nest best = make(std::nullopt);
-    best.cost = cost(best);
+    best.cost = cost(plan_, best);
     const Write& write = best.writes[0];
     if (write.combine && write.value->type == Dtype::int64) axes = 0;  // It has no lanes.
-    for (int axis = 0; axis < static_cast<int>(std::bit_width(axes)); ++axis) {
+    for (auto axis = static_cast<int>(std::bit_width(axes)); axis-- > 0;) {
       if (!has(axes, axis)) continue;
       Nest nest = make(axis);
-      nest.cost = cost(nest);
-      // Strided writes and reads along a leading axis waste most of each cache line.
-      if (bit(axis) != std::bit_floor(axes)) nest.cost *= 2;
-      if (!best.row || nest.cost <= best.cost) best = std::move(nest);
+      nest.cost = cost(plan_, nest);
+      const bool streams = std::ranges::any_of(nest.touched(), [&](Expr e) {
+        return e->kind == Kind::load && is_contiguous(plan_, e, *nest.row);
+      });
+      if (!best.row || (streams && 2 * nest.cost < best.cost)) best = std::move(nest);
     }
     nests_.push_back(std::move(best));
-  }
-
-  [[nodiscard]] double cost(const Nest& nest) const {
-    std::vector<Expr> terms = nest.reads();
-    terms.push_back(nest.writes[0].target);
-    const Dim size = nest.row ? nest.loops[*nest.row].size : 1;
-    const auto width = static_cast<double>(is_fixed(size) ? std::clamp<Dim>(size, 1, lanes) : lanes);
-    double total = lanes / width;
-    for (const Expr e : terms) {
-      if (nest.row && !has(e->loops, *nest.row)) continue;
-      if (e->kind == Kind::operation) total += facts(e->op).cost * lanes / width;
-      if (e->kind != Kind::load) continue;
-      total += nest.row && is_contiguous(plan_, e, *nest.row) ? lanes / width : lanes;
-    }
-    return total;
   }
 
   Plan& plan_;

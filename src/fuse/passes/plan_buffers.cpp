@@ -12,9 +12,7 @@ void find_lifetimes(Plan& plan) {
   for (Storage& buffer : plan.buffers) buffer.first_stage = std::numeric_limits<std::size_t>::max();
   for (std::size_t s = 0; s < plan.stages.size(); ++s) {
     for (const Nest& nest : plan.stages[s].nests) {
-      std::vector<Expr> terms = nest.reads();
-      for (const Write& write : nest.writes) terms.push_back(write.target);
-      for (const Expr e : terms) {
+      for (const Expr e : nest.touched()) {
         if (e->kind != Kind::load) continue;
         Storage& buffer = plan.buffers[e->number];
         buffer.first_stage = std::min(buffer.first_stage, s);

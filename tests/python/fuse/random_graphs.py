@@ -167,7 +167,8 @@ class Generator:
         keep = self.chance(0.4)
         forms = [f"{{}}.sum({axes}, {keep})"] * 3 + [f"{{}}.mean({axes}, {keep})"]
         forms += [f"({{}} * 1.0).softmax({axes[0]})", f"{{}}.norm(dim={axes}, keepdim={keep})"]
-        if self.values[x].shape[axes[0]] < 6:
+        # PyTorch's gradient for a NaN factor depends on whether any other product has a zero.
+        if self.values[x].shape[axes[0]] < 6 and not self.special:
             forms += [f"{{}}.prod({axes[0]}, {keep})"]
         extremes = [f"{{}}.amax({axes}, {keep})", f"{{}}.amin({axes}, {keep})"]
         extremes += [f"{{}}.max({axes[0]}, {keep})[{self.rng.randrange(2)}]"]

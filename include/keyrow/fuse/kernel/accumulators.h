@@ -116,6 +116,8 @@ class Total {
   KEYROW_INLINE T result() const {
     if constexpr (Size == 1) {
       return scalar_;
+    } else if constexpr (Size < block) {
+      return Reduce::of(lanes_);
     } else {
       return Reduce::of(Reduce::of(lanes_), scalar_);
     }

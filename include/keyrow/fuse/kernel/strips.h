@@ -56,6 +56,22 @@ KEYROW_INLINE void each_strip(Index begin, Index end, const F& body) {
   }
 }
 
+// Calls body(i) for each i below `size` that passes the test. A branch on the test would often be
+// mispredicted, so the passing ones are listed first.
+template <class Test, class F>
+KEYROW_INLINE void each_where(Index size, const Test& test, const F& body) {
+  constexpr Index batch = 32;
+  for (Index first = 0; first < size; first += batch) {
+    Index passed[batch];
+    Index count = 0;
+    for (Index i = first; i < size && i < first + batch; ++i) {
+      passed[count] = i;
+      count += test(i);
+    }
+    for (Index i = 0; i < count; ++i) body(passed[i]);
+  }
+}
+
 // The strip `at` of the row that starts at `row`.
 template <class T, Index N>
 KEYROW_INLINE auto load(const T* row, Strip<N> at) {
