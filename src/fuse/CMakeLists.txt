@@ -5,6 +5,7 @@ set(sources
   gradient.cpp
   graph.cpp
   operations.cpp
+  over_rows.cpp
   plan.cpp
   program.cpp
   text.cpp

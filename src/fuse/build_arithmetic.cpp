@@ -45,8 +45,8 @@ std::optional<Value> simple_power(const Operand& base, const Operand& exponent, 
   if (power == 2) return x * x;
   if (power == 3) return x * x * x;
   if (!is_float(dtype)) return {};
-  if (power == 0.5) return apply(Op::sqrt, {x});
-  if (power == -0.5) return 1 / apply(Op::sqrt, {x});
+  if (power == 0.5) return elementwise(Op::sqrt, {x});
+  if (power == -0.5) return 1 / elementwise(Op::sqrt, {x});
   if (power == -1) return 1 / x;
   if (power == -2) return 1 / (x * x);
   return {};
@@ -84,14 +84,14 @@ Value cast(Value x, Dtype dtype) {
   return x.dtype() == dtype ? x : add(*x.graph, {Op::cast, dtype, x.shape(), {x.node}});
 }
 
-Value apply(Op op, const std::vector<Operand>& operands) {
+Value elementwise(Op op, const std::vector<Operand>& operands) {
   std::vector<Value> values;
   for (const Operand& operand : operands) {
     if (const auto* const value = std::get_if<Value>(&operand)) values.push_back(*value);
   }
   if (values.empty()) fail(name(op), " needs an operand that is a value of a graph");
   Graph& graph = *values.front().graph;
-  if (!is_elementwise(op) || op == Op::cast) refuse(graph, op, "apply cannot make it");
+  if (!is_elementwise(op) || op == Op::cast) refuse(graph, op, "it is not elementwise");
   if (operands.size() != facts(op).arity) refuse(graph, op, "it takes ", facts(op).arity, " operands");
 
   const std::size_t conditions = op == Op::where ? 1 : 0;
@@ -100,7 +100,7 @@ Value apply(Op op, const std::vector<Operand>& operands) {
     if (const auto power = simple_power(operands[0], operands[1], dtype)) return *power;
   } else if (facts(op).takes == Takes::floats && !is_float(dtype)) {
     if (op == Op::floor) return values.front();
-    if (op == Op::relu) return apply(Op::maximum, {values.front(), 0});
+    if (op == Op::relu) return elementwise(Op::maximum, {values.front(), 0});
     dtype = Dtype::float32;
   }
 
@@ -147,8 +147,8 @@ Value mean(Value x, const Axes& axes, bool keep) {
 }
 
 Value softmax(Value x, int axis) {
-  const Value peak = apply(Op::detach, {reduce(Op::max, x, {axis}, true)});
-  const Value weights = apply(Op::exp, {x - peak});
+  const Value peak = elementwise(Op::detach, {reduce(Op::max, x, {axis}, true)});
+  const Value weights = elementwise(Op::exp, {x - peak});
   return weights / reduce(Op::sum, weights, {axis}, true);
 }
 
@@ -163,7 +163,7 @@ Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags) {
 }
 
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags) {
-  const Value sizes = apply(Op::maximum, {bag_sizes(x, offsets, bags), 1});
+  const Value sizes = elementwise(Op::maximum, {bag_sizes(x, offsets, bags), 1});
   return average(x, reduce_bags(Op::sum, x, offsets, bags), sizes);
 }
 

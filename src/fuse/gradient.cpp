@@ -29,22 +29,22 @@ std::optional<Value> through_elementwise(const Node& node, std::size_t i, Value 
     case Op::log2: return g / (a * ln2);
     case Op::log1p: return g / (a + 1);
     case Op::tanh: return g * (1 - (y * y));
-    case Op::erf: return 2 * inv_sqrtpi * apply(Op::exp, {-(a * a)}) * g;
+    case Op::erf: return 2 * inv_sqrtpi * elementwise(Op::exp, {-(a * a)}) * g;
     case Op::sigmoid: return g * (1 - y) * y;
     case Op::add: return g;
     case Op::sub: return i == 0 ? g : -g;
     case Op::mul: return g * other;
     case Op::div: return i == 0 ? g / b : -g * (y / b);
     case Op::pow:
-      if (i == 0) return where(eq(b, 0), 0, g * (b * apply(Op::pow, {a, b - 1})));
-      return g * where(eq(a, 0) & (b >= 0), 0, y * apply(Op::log, {a}));
+      if (i == 0) return where(eq(b, 0), 0, g * (b * elementwise(Op::pow, {a, b - 1})));
+      return g * where(eq(a, 0) & (b >= 0), 0, y * elementwise(Op::log, {a}));
     case Op::copysign:
       return i == 0 ? g * where(eq(a, 0), 0, y / a) : zeros();
     case Op::floor: return zeros();
     case Op::maximum: return where(self < other, 0, where(eq(a, b), g * 0.5, g));
     case Op::minimum: return where(self > other, 0, where(eq(a, b), g * 0.5, g));
     case Op::remainder:
-    case Op::fmod: return i == 0 ? g : -g * apply(Op::floor, {((a - y) / b) + 0.5});
+    case Op::fmod: return i == 0 ? g : -g * elementwise(Op::floor, {((a - y) / b) + 0.5});
     case Op::where: return i == 1 ? where(a, g, 0) : where(a, 0, g);
     default: return {};
   }
@@ -85,7 +85,7 @@ class Groups {
     const Value from_one = iota(graph, node_.shape[axis]) + 1;
     const Value bags =
         add(graph, {Op::spread, Dtype::int64, {shape[axis]}, {from_one.node, offsets().node}});
-    const Value shared = take(value, {apply(Op::maximum, {bags - 1, 0})}, axis);
+    const Value shared = take(value, {elementwise(Op::maximum, {bags - 1, 0})}, axis);
     return where(view(bags, shape, {axis}) > 0, shared, false);
   }
 

@@ -108,6 +108,10 @@ std::vector<Result> Program::operator()(std::span<const Array> inputs) const {
   return executable.run(inputs, std::move(sizes));
 }
 
+void Program::prepare(std::span<const Array> inputs) const {
+  state_->executable(inputs, bind_sizes(state_->graph, inputs));
+}
+
 Explanation Program::explain(std::span<const Array> inputs) const {
   Plan plan = make_plan(state_->graph, state_->wanted, inputs, bind_sizes(state_->graph, inputs));
   return {plan.graph.text(), plan.kind, plan.rewrites, plan.stages.size(), emit_cpu(plan)};

@@ -53,7 +53,7 @@ Value take(Value source, const std::vector<Value>& indices, int axis = 0,
            Negative negative = Negative::fails);
 
 // Any elementwise operation but cast.
-Value apply(Op op, const std::vector<Operand>& operands);
+Value elementwise(Op op, const std::vector<Operand>& operands);
 Value cast(Value x, Dtype dtype);
 
 // The axes are dropped unless `keep` is set. Integers are summed and multiplied in int64.
@@ -68,24 +68,24 @@ Value position_of(Value extreme, Value x, int axis);
 Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags = {});
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags = {});
 
-inline Value operator-(Value x) { return apply(Op::neg, {x}); }
-inline Value operator+(const Operand& a, const Operand& b) { return apply(Op::add, {a, b}); }
-inline Value operator-(const Operand& a, const Operand& b) { return apply(Op::sub, {a, b}); }
-inline Value operator*(const Operand& a, const Operand& b) { return apply(Op::mul, {a, b}); }
-inline Value operator/(const Operand& a, const Operand& b) { return apply(Op::div, {a, b}); }
-inline Value operator&(const Operand& a, const Operand& b) { return apply(Op::bitwise_and, {a, b}); }
-inline Value operator|(const Operand& a, const Operand& b) { return apply(Op::bitwise_or, {a, b}); }
-inline Value operator<(const Operand& a, const Operand& b) { return apply(Op::lt, {a, b}); }
+inline Value operator-(Value x) { return elementwise(Op::neg, {x}); }
+inline Value operator+(const Operand& a, const Operand& b) { return elementwise(Op::add, {a, b}); }
+inline Value operator-(const Operand& a, const Operand& b) { return elementwise(Op::sub, {a, b}); }
+inline Value operator*(const Operand& a, const Operand& b) { return elementwise(Op::mul, {a, b}); }
+inline Value operator/(const Operand& a, const Operand& b) { return elementwise(Op::div, {a, b}); }
+inline Value operator&(const Operand& a, const Operand& b) { return elementwise(Op::bitwise_and, {a, b}); }
+inline Value operator|(const Operand& a, const Operand& b) { return elementwise(Op::bitwise_or, {a, b}); }
+inline Value operator<(const Operand& a, const Operand& b) { return elementwise(Op::lt, {a, b}); }
 inline Value operator>(const Operand& a, const Operand& b) { return b < a; }
-inline Value operator<=(const Operand& a, const Operand& b) { return apply(Op::le, {a, b}); }
+inline Value operator<=(const Operand& a, const Operand& b) { return elementwise(Op::le, {a, b}); }
 inline Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
-inline Value eq(const Operand& a, const Operand& b) { return apply(Op::eq, {a, b}); }
-inline Value ne(const Operand& a, const Operand& b) { return apply(Op::ne, {a, b}); }
+inline Value eq(const Operand& a, const Operand& b) { return elementwise(Op::eq, {a, b}); }
+inline Value ne(const Operand& a, const Operand& b) { return elementwise(Op::ne, {a, b}); }
 inline Value clamp(Value x, const Operand& low, const Operand& high) {
-  return apply(Op::minimum, {apply(Op::maximum, {x, low}), high});
+  return elementwise(Op::minimum, {elementwise(Op::maximum, {x, low}), high});
 }
 inline Value where(Value condition, const Operand& a, const Operand& b) {
-  return apply(Op::where, {condition, a, b});
+  return elementwise(Op::where, {condition, a, b});
 }
 
 }  // namespace keyrow::fuse

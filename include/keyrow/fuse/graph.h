@@ -98,6 +98,10 @@ class Graph {
 // `given`, and returns one for each input listed in `wanted`. It recomputes all that it needs.
 Graph gradient(const Graph& graph, const std::vector<int>& wanted, const std::vector<int>& given);
 
+// The same graph, but with its first input looked up where it is used. The result takes uint32 row
+// numbers in that input's place, and the row array, of `stored`, after all other inputs.
+Graph over_rows(const Graph& graph, Dtype stored);
+
 // The names in a graph's text, and back.
 std::string_view name(Op op);
 std::string_view name(Dtype dtype);

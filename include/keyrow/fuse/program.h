@@ -63,6 +63,9 @@ class Program {
   // the graph, and std::runtime_error if the kernel cannot be built.
   std::vector<Result> operator()(std::span<const Array> inputs) const;
 
+  // Builds the kernel for such inputs now, so that a call need not. It reads no data.
+  void prepare(std::span<const Array> inputs) const;
+
   // Needs no compiler, and reads no data.
   [[nodiscard]] Explanation explain(std::span<const Array> inputs) const;
 

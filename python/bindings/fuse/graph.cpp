@@ -50,7 +50,7 @@ void bind_value(nb::module_& module) {
   module.def("apply", [](Name op, const nb::args& objects) {
     std::vector<Operand> operands;
     for (const nb::handle object : objects) operands.push_back(to_operand(object));
-    return apply(op_named(op), operands);
+    return elementwise(op_named(op), operands);
   });
 }
 
@@ -67,6 +67,7 @@ void bind_graph(nb::module_& module) {
       .def("__str__", &Graph::text)
       .def("equate", &Graph::equate)
       .def("gradient", gradient)
+      .def("over_rows", [](const Graph& graph, Name dtype) { return over_rows(graph, dtype_named(dtype)); })
       .def("reads", [](const Graph& graph, std::size_t input) { return graph.reads(graph.inputs().at(input)); })
       .def("iota", [](Graph& graph, Dim size) { return iota(graph, size); })
       .def("input", [](Graph& graph, Name dtype, const Shape& shape) { return input(graph, dtype_named(dtype), shape); })

@@ -10,10 +10,12 @@
 
 #include "../arrays.h"
 #include "fuse.h"
+#include "keyrow/table.h"
 
 namespace keyrow::python {
 namespace {
 
+using namespace nb::literals;
 using fuse::Array, fuse::Explanation, fuse::Program, fuse::Template;
 
 // In the order of fuse::Dtype.
@@ -43,16 +45,48 @@ std::vector<Array> to_arrays(const nb::args& tensors) {
   return arrays;
 }
 
+nb::list to_tensors(const Kind& kind, const std::vector<fuse::Result>& results) {
+  nb::list tensors;
+  for (const auto& [data, dtype, shape] : results) {
+    tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)], Shape(shape.begin(), shape.end()), data));
+  }
+  return tensors;
+}
+
 nb::list run(const Program& program, const nb::args& tensors) {
   if (tensors.size() == 0) throw nb::type_error("a fused kernel takes at least one tensor");
   const std::vector<Array> inputs = to_arrays(tensors);
-  const Kind kind(tensors[0]);
-  nb::list outputs;
-  for (const fuse::Result& result : without_gil([&] { return program(inputs); })) {
-    outputs.append(kind.wrap(result.data.get(), dtypes[static_cast<int>(result.dtype)],
-                             Shape(result.shape.begin(), result.shape.end()), result.data));
-  }
-  return outputs;
+  return to_tensors(Kind(tensors[0]), without_gil([&] { return program(inputs); }));
+}
+
+// Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
+nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert, Probe* probe,
+               const nb::args& others) {
+  const Input<Key> keys(key_array, "keys");
+  const fuse::Shape shape(keys.shape.begin(), keys.shape.end());
+  Buffer<std::uint32_t> numbers(keys.span().size());
+  std::vector<Array> inputs = to_arrays(others);
+  inputs.insert(inputs.begin(), Array(numbers.data(), fuse::Dtype::uint32, shape));
+  const auto rows_at = [&](const void* values, Dtype dtype, std::size_t count) {
+    const auto stored = dtype == Dtype::float32   ? fuse::Dtype::float32
+                        : dtype == Dtype::float16 ? fuse::Dtype::float16
+                                                  : fuse::Dtype::bfloat16;
+    return Array(values, stored, fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())});
+  };
+
+  std::vector<fuse::Result> results;
+  without_gil([&] {
+    // No compiler runs under the table's lock, and inputs that do not fit insert no keys.
+    inputs.push_back(rows_at(nullptr, table.options().dtype, 0));
+    program.prepare(inputs);
+    const auto use = [&](const RowSource& source) {
+      std::ranges::copy(source.rows, numbers.begin());
+      inputs.back() = rows_at(source.values, source.dtype, source.row_count);
+      results = program(inputs);
+    };
+    table.read(keys.span(), use, {.insert = insert, .probe = probe});
+  });
+  return nb::make_tuple(to_tensors(keys.kind, results), keys.kind.wrap(std::move(numbers), keys.shape));
 }
 
 }  // namespace
@@ -79,6 +113,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const fuse::Graph&, Template, std::string_view>())
       .def("__call__", run)
+      .def("read", read, "table"_a, "keys"_a, "insert"_a, "probe"_a.none(), "others"_a)
       .def("explain", [](const Program& program, const nb::args& tensors) {
         return program.explain(to_arrays(tensors));
       });

@@ -10,8 +10,8 @@ from torch import Tensor, fx
 from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._native import Template
 from keyrow.fuse._regions import pays_beside_inductor
-from keyrow.fuse._rewriting import MakeCall, fuse, needs_gradient
-from keyrow.fuse._roles import Role, assign_roles, facts
+from keyrow.fuse._rewriting import MakeCall, fuse, needs_gradient, table_call
+from keyrow.fuse._roles import Role, assign_roles, facts, is_part
 
 
 def backend(
@@ -29,7 +29,7 @@ def backend(
     """
     options = dict(options or {})
     template = options.pop("template", "cheapest")
-    if whole := rewrite(module, template, _direct_call, _operator_call):
+    if whole := rewrite(module, template, direct_call, _operator_call):
         return whole.forward
     # Importing Inductor takes longer than compiling a kernel does.
     from torch._inductor import list_mode_options
@@ -51,7 +51,7 @@ def rewrite(
     if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):
         trial = copy.deepcopy(graph)
         fuse(trial, template, alone)
-        if all(facts(n).free for n in trial.nodes):
+        if all(facts(n).free or facts(n).lookup or is_part(n) for n in trial.nodes):
             return fx.GraphModule(module, trial)
     fuse(graph, template, beside_inductor, lambda r: template != "cheapest" or pays_beside_inductor(r))
     for node in graph.nodes:
@@ -60,7 +60,9 @@ def rewrite(
     return None
 
 
-def _direct_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+def direct_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
+    if call := table_call(graph, kernel, inputs):
+        return call
     # Dynamo compiles again if an input starts to need a gradient.
     run = kernel if needs_gradient(inputs) else kernel.program
 
@@ -71,4 +73,5 @@ def _direct_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.N
 
 
 def _operator_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
-    return graph.call_function(torch.ops.keyrow.fused.default, (*kernel.key, inputs))
+    call = table_call(graph, kernel, inputs)
+    return call or graph.call_function(torch.ops.keyrow.fused.default, (*kernel.key, inputs))

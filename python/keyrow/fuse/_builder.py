@@ -59,6 +59,13 @@ class Builder:
                     self.values[source] = self._input(source, tensor.dtype, tensor.shape)
                 self.learn(tensor, self.values[source])
 
+    def start_with_rows(self, lookup: fx.Node) -> None:
+        """Make the rows of a table lookup the first input."""
+        (rows,) = example(lookup)
+        value = self._input(lookup, rows.dtype, rows.shape)
+        self.graph.equate(value.shape[-1], rows.shape[-1])
+        self.values[lookup] = (value,)
+
     def learn(self, tensor: Any, value: Any) -> None:
         """Note the value of a fake tensor, or of each in a tuple, provided that they agree."""
         if isinstance(tensor, tuple) and isinstance(value, tuple):

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from keyrow.fuse._backend import rewrite
-from keyrow.fuse._kernel import Kernel
+from keyrow.fuse._backend import direct_call, rewrite
+from keyrow.fuse._kernel import Kernel, over_rows
+from keyrow.fuse._lookup import as_lookup
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,19 @@ def explain(
     kernels: list[KernelReport] = []
 
     def reporting_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
-        def fused(*tensors: Tensor) -> Sequence[Tensor]:
-            e = kernel.program.explain(*tensors)
-            kernels.append(KernelReport(e.graph, e.rewrites, e.chosen.name, e.stages, e.source))
-            return kernel(*tensors)
+        lookup = as_lookup(inputs[0])
 
-        return graph.call_function(fused, tuple(inputs))
+        def report(*tensors: Tensor) -> None:
+            program = kernel.program
+            if lookup is not None:
+                numbers = torch.empty_like(tensors[0], dtype=torch.uint32).contiguous()
+                rows = numbers.new_empty((0, lookup.dim), dtype=getattr(torch, lookup.dtype))
+                program, tensors = over_rows(kernel, lookup.dtype).program, (numbers, *tensors[1:], rows)
+            e = program.explain(*tensors)
+            kernels.append(KernelReport(e.graph, e.rewrites, e.chosen.name, e.stages, e.source))
+
+        graph.call_function(report, (lookup.keys if lookup else inputs[0], *inputs[1:]))
+        return direct_call(graph, kernel, inputs)
 
     def backend(module: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
         return (rewrite(module, template, reporting_call, reporting_call) or module).forward

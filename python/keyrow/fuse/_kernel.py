@@ -36,9 +36,30 @@ def gradient_of(kernel: Kernel, wanted: tuple[int, ...], given: tuple[int, ...])
 
 
 @cache
-def _read_by_gradient(kernel: Kernel, wanted: tuple[int, ...]) -> list[bool]:
+def over_rows(kernel: Kernel, dtype: str) -> Kernel:
+    return kernel_for(str(kernel.graph.over_rows(dtype)), kernel.key[1])
+
+
+@cache
+def read_by_gradient(kernel: Kernel, wanted: tuple[int, ...]) -> list[bool]:
     graph = gradient_of(kernel, wanted, kernel.float_outputs).graph
     return [graph.reads(i) for i in range(len(kernel.graph.inputs))]
+
+
+def to_save(kernel: Kernel, wanted: tuple[int, ...], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Of an input that gives the gradient only its sizes, keep only those: it may then change."""
+    read = read_by_gradient(kernel, wanted)
+    return [x if keep else hollow(x, x.shape) for x, keep in zip(inputs, read, strict=True)]
+
+
+def hollow(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a tensor of this shape whose elements are never to be read."""
+    return like.new_empty_strided(shape, (0,) * len(shape))
+
+
+def defined(grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
+    # DLPack cannot tell of a lazy negation.
+    return {i: g.resolve_neg() for i, g in enumerate(grads) if g is not None}
 
 
 def _run_directly(kernel: Kernel, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -62,27 +83,18 @@ class _Fused(torch.autograd.Function):
     def forward(ctx: Any, kernel: Kernel, run: Run, *inputs: Tensor) -> tuple[Tensor, ...]:
         ctx.kernel, ctx.run = kernel, run
         ctx.wanted = tuple(i for i, x in enumerate(inputs) if x.requires_grad)
-        # An input that gives only its sizes is not kept, and so may be freed or changed.
-        read = _read_by_gradient(kernel, ctx.wanted)
-        ctx.save_for_backward(
-            *(x if keep else _hollow(x) for x, keep in zip(inputs, read, strict=True))
-        )
+        ctx.save_for_backward(*to_save(kernel, ctx.wanted, inputs))
         ctx.set_materialize_grads(False)
         return tuple(run(kernel, inputs))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        # DLPack cannot tell of a lazy negation.
-        given = {i: g.resolve_neg() for i, g in enumerate(grads) if g is not None}
+        given = defined(grads)
         inputs = ctx.saved_tensors
         kernel = gradient_of(ctx.kernel, ctx.wanted, tuple(given))
         results = _differentiable(kernel, ctx.run, (*inputs, *given.values()))
         found = dict(zip(ctx.wanted, results, strict=True))
         return None, None, *map(found.get, range(len(inputs)))
-
-
-def _hollow(x: Tensor) -> Tensor:
-    return x.new_empty_strided(x.shape, (0,) * x.ndim)
 
 
 # `fused` stands in the graph that AOTAutograd traces, and leaves calls of `run` for Inductor.
@@ -99,7 +111,7 @@ def _run(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
     return kernel_for(text, template).program(*inputs)
 
 
-def _run_fake(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
+def fake_outputs(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
     graph = kernel_for(text, template).graph
     sizes = {
         dim: size
@@ -115,4 +127,4 @@ def _run_fake(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
 
 torch.library.impl("keyrow::fused", "CompositeImplicitAutograd", _fused)
 torch.library.impl("keyrow::run", "CPU", _run)
-torch.library.register_fake("keyrow::run", _run_fake)
+torch.library.register_fake("keyrow::run", fake_outputs)

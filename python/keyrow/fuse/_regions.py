@@ -1,6 +1,5 @@
 """Finds the groups of nodes that become one kernel each."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,21 +21,37 @@ class Region:
     nodes: list[fx.Node]  # In the graph's order.
     outputs: list[fx.Node]  # Never views: those are made again outside, so that they still alias.
 
+    @property
+    def lookup(self) -> fx.Node | None:
+        return next((n for n in self.nodes if facts(n).lookup), None)
 
-def next_wave(graph: fx.Graph, done: set[fx.Node]) -> Iterator[Region]:
-    """Yield regions that span no barrier, and none of which feeds one in its own stretch."""
+
+def next_region(graph: fx.Graph, done: set[fx.Node]) -> Region | None:
+    """Return a region that has none of these nodes, and across which nothing has an effect."""
     stretch: list[fx.Node] = []
-    for node in list(graph.nodes):
-        if facts(node).role is not Role.BARRIER:
-            stretch.append(node)
-            continue
-        fusible = {n for n in stretch if facts(n).role is Role.FUSIBLE} - done
-        groups = _downstream(stretch, fusible)
-        taken = set().union(*groups)
-        for group in groups:
-            _add_upstream(group, stretch, fusible - taken)
-        yield from (_region([n for n in stretch if n in group]) for group in groups)
-        stretch = []
+    for node in graph.nodes:
+        if facts(node).role is Role.BARRIER or facts(node).waits:
+            if group := _first_group(stretch, done):
+                nodes = [n for n in stretch if n in group]
+                return Region(nodes, [n for n in nodes if not facts(n).free and _escapes(n, group)])
+            stretch = []
+        stretch.append(node)
+    return None
+
+
+def _first_group(stretch: list[fx.Node], done: set[fx.Node]) -> set[fx.Node]:
+    fusible = {n for n in stretch if facts(n).role is Role.FUSIBLE} - done
+    # A kernel holds its table's lock, so it takes one lookup: first that with the most axes.
+    lookups = [n for n in stretch if n in fusible and facts(n).lookup]
+    lookups.sort(key=lambda n: -example(n)[0].ndim)
+    groups = _downstream(stretch, fusible.difference(lookups[1:]))
+    if not groups:
+        return set()
+    group = next((g for g in groups if not g.isdisjoint(lookups)), groups[0])
+    # What follows from another load is left for the kernel of that load.
+    fusible -= set().union(*groups, *(_downstream(stretch, fusible) if lookups[1:] else ()))
+    _add_upstream(group, stretch, fusible)
+    return group
 
 
 def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.Node]]:
@@ -46,8 +61,9 @@ def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.No
     for node in stretch:
         sources = node.all_input_nodes
         joined = [group for group in groups if not group.isdisjoint(sources)]
-        room = sum(map(len, joined)) < _MOST_NODES or is_part(node)
-        if node in fusible and waiting.isdisjoint(sources) and room:
+        fits = sum(map(len, joined)) < _MOST_NODES or is_part(node)
+        fits = fits and not (facts(node).lookup and joined)  # Its keys must be in memory.
+        if node in fusible and waiting.isdisjoint(sources) and fits:
             if joined or facts(node).loads:
                 groups = [group for group in groups if group not in joined]
                 groups.append({node}.union(*joined))
@@ -59,7 +75,8 @@ def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.No
 def _add_upstream(group: set[fx.Node], stretch: list[fx.Node], fusible: set[fx.Node]) -> None:
     """Add the work on indices, sources and side inputs that only the group needs."""
     for node in reversed(stretch):
-        if node not in fusible or group.isdisjoint(node.users) or len(group) >= 2 * _MOST_NODES:
+        used = any(user in group and not facts(user).lookup for user in node.users)
+        if node not in fusible or not used or len(group) >= 2 * _MOST_NODES:
             continue
         single = isinstance(example(node), Tensor) and not is_part(node)
         alone = facts(node).free or not _escapes(node, group)
@@ -69,17 +86,15 @@ def _add_upstream(group: set[fx.Node], stretch: list[fx.Node], fusible: set[fx.N
 
 def _escapes(node: fx.Node, group: set[fx.Node]) -> bool:
     return any(
-        user not in group or (facts(user).free and _escapes(user, group)) for user in node.users
+        user not in group or facts(user).lookup or (facts(user).free and _escapes(user, group))
+        for user in node.users
     )
-
-
-def _region(nodes: list[fx.Node]) -> Region:
-    group = set(nodes)
-    return Region(nodes, [n for n in nodes if not facts(n).free and _escapes(n, group)])
 
 
 def pays_beside_inductor(region: Region) -> bool:
     """Tell whether the region is better off as a kernel than as a part of Inductor's loops."""
+    if region.lookup is not None:
+        return True  # It is a call of its own in any case.
     loaded = [_loaded(n) for n in region.nodes if facts(n).loads]
     if isinstance(total := sum(loaded), int) and total < _FEWEST_ELEMENTS:
         return False

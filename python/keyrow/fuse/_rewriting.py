@@ -4,17 +4,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from keyrow.fuse._builder import Builder, Carrier
 from keyrow.fuse._kernel import Kernel, kernel_for
+from keyrow.fuse._lookup import as_lookup
 from keyrow.fuse._lowering import lower
-from keyrow.fuse._regions import Region, next_wave
+from keyrow.fuse._regions import Region, next_region
 from keyrow.fuse._roles import facts, symbols_before
 from keyrow.fuse._tracing import example
 
 MakeCall = Callable[[fx.Graph, Kernel, list[fx.Node]], fx.Node]
-"""Adds the call of a kernel on these inputs to the graph."""
+"""Adds the call of a kernel on these inputs to the graph. The first may be a table's lookup."""
 
 
 def fuse(
@@ -25,21 +28,34 @@ def fuse(
 ) -> None:
     """Replace each region that is wanted. The nodes must have their roles."""
     done: set[fx.Node] = set()
-    while region := next(next_wave(graph, done), None):
+    while region := next_region(graph, done):
         done.update(n for n in region.nodes if not facts(n).free)
-        if region.outputs and wanted(region):
+        only_rows = region.lookup and all(n in region.lookup.users for n in region.outputs)
+        if region.outputs and not only_rows and wanted(region):
             _replace(graph, region, template, make_call)
 
 
 def needs_gradient(nodes: list[fx.Node]) -> bool:
-    return any(example(node) is not None and example(node).requires_grad for node in nodes)
+    return any(x is not None and x.requires_grad for x in tree_leaves(list(map(example, nodes))))
+
+
+def table_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node | None:
+    """Add the call of a kernel whose first input is a lookup. Return None for any other."""
+    if (lookup := as_lookup(inputs[0])) is None:
+        return None
+    text, template = kernel.key
+    fused = lookup._replace(graph=text, template=template, inputs=inputs[1:])
+    return graph.call_function(torch.ops.keyrow.lookup.default, tuple(fused))
 
 
 def _build(region: Region, batch_of_one: bool) -> Builder:
     symbols = {text: n for node in region.nodes for text, n in symbols_before(node).items()}
     builder = Builder(symbols, batch_of_one)
+    if region.lookup is not None:
+        builder.start_with_rows(region.lookup)
     for node in region.nodes:
-        lower(builder, node, facts(node).trace)
+        if node is not region.lookup:
+            lower(builder, node, facts(node).trace)
     for node in region.outputs:
         builder.values[node].permute(_memory_order(node)).output()
     return builder

@@ -8,6 +8,7 @@ from torch import SymBool, SymFloat, SymInt, Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from keyrow.fuse._builder import Builder
+from keyrow.fuse._lookup import Lookup, as_lookup
 from keyrow.fuse._lowering import LOADS, lower
 from keyrow.fuse._tracing import (
     ImpureError,
@@ -36,10 +37,13 @@ class Facts:
     role: Role = Role.OPAQUE
     trace: Trace = field(default_factory=lambda: Trace([], None))
     free: bool = True  # It computes no elements: a view, a size, or a part of a tuple.
+    lookup: bool = False  # It is a lookup in a keyrow table, and gives a list of the rows.
+    waits: bool = False  # It is a lookup that earlier ones must not move past.
 
     @property
     def loads(self) -> bool:
-        return self.role is Role.FUSIBLE and any(call.name in LOADS for call in self.trace.calls)
+        calls = self.trace.calls
+        return self.lookup or (self.role is Role.FUSIBLE and any(c.name in LOADS for c in calls))
 
     @property
     def multiplies_matrices(self) -> bool:
@@ -88,6 +92,8 @@ def _examine(node: fx.Node, mode: FakeTensorMode) -> Facts:
         return Facts(Role.BARRIER)
     if isinstance(example(node), SymInt | SymFloat | SymBool):
         return Facts()
+    if lookup := as_lookup(node):
+        return _examine_lookup(node, lookup)
     if is_part(node):
         fusible = facts(node.all_input_nodes[0]).role is Role.FUSIBLE
         return Facts(Role.FUSIBLE, free=False) if fusible else Facts()
@@ -102,6 +108,14 @@ def _examine(node: fx.Node, mode: FakeTensorMode) -> Facts:
     except (ValueError, TypeError):  # The second is for an overload with other arguments.
         return Facts(Role.OPAQUE, traced, free)
     return Facts(Role.FUSIBLE, traced, free)
+
+
+def _examine_lookup(node: fx.Node, lookup: Lookup) -> Facts:
+    calls = node.graph.find_nodes(op="call_function", target=node.target)
+    others = {n: found for n in calls if (found := as_lookup(n)) and found.token is lookup.token}
+    commutes = lookup.settled and all(other.insert == lookup.insert for other in others.values())
+    waits = not commutes and node is not next(iter(others))
+    return Facts(Role.FUSIBLE, free=False, lookup=True, waits=waits)
 
 
 def _drop_mutation(node: fx.Node, mode: FakeTensorMode) -> None:

@@ -23,6 +23,11 @@ def read_rows(handle: Tensor, table: Table, read: Read, weights: Tensor | None =
     return read(None)
 
 
+def refuse_second_derivative() -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError("keyrow tables have no second derivative: drop create_graph=True")
+
+
 class _ReadRows(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -35,8 +40,7 @@ class _ReadRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("keyrow tables have no second derivative: drop create_graph=True")
+        refuse_second_derivative()
         table: Table = ctx.table
         grad = grads[0].resolve_neg().contiguous()
         for_table = for_weights = None

@@ -10,6 +10,7 @@ from torch import Tensor
 from keyrow._arguments import as_pooling
 from keyrow._arrays import as_floats, as_integers, as_vector
 from keyrow.nn._autograd import read_rows
+from keyrow.nn._compiled import is_traceable, traced_lookup
 from keyrow.nn._module import TableModule
 
 _F = TypeVar("_F", bound=Callable[..., Tensor])
@@ -30,9 +31,14 @@ class Embedding(TableModule):
     def __init__(self, dim: int | None = None, *extra: object, **options: Any) -> None:
         super().__init__(dim, extra, options)
 
-    @_outside_compiled_graphs
     def forward(self, input: Tensor) -> Tensor:
         """Return the IDs' rows, shaped `input.shape + (dim,)`."""
+        if torch.compiler.is_dynamo_compiling() and is_traceable(input):
+            return traced_lookup(self.handle, input, self._inserts(self.handle))
+        return self._lookup(input)
+
+    @_outside_compiled_graphs
+    def _lookup(self, input: Tensor) -> Tensor:
         handle, table = self.handle, self.table
         read = partial(table._native.lookup, _as_keys(input), self._inserts(handle))
         return read_rows(handle, table, read)

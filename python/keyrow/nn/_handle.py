@@ -1,8 +1,10 @@
 """The one-element parameter that stands for a table among a model's parameters."""
 
+import itertools
 import weakref
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,18 +16,47 @@ from keyrow.nn._gradient import TableGradient, require_zero
 
 _TAG = "_keyrow_table"
 
+# Compiled code holds only tensors, so it knows a handle by the number in the handle's token.
+_numbers = itertools.count()
+_handles: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+# What compiled code left for a handle's hook, by that number and the backward pass.
+_stashed: dict[tuple[int, int], _core.Gradient] = {}
+
 
 def bind(handle: Tensor, table: Table) -> None:
     """Make `handle` stand for `table`. A copy of a parameter has lost this, and is bound anew."""
     point(handle, table)
+    number = next(_numbers)
+    _handles[number] = handle
+    with torch.inference_mode(False):
+        handle._keyrow_token = torch.tensor([number, 0], device="cpu")  # type: ignore[attr-defined]
     trains = handle.requires_grad
-    handle.requires_grad_(True).register_hook(partial(_as_table_gradient, weakref.ref(handle)))
+    handle.requires_grad_(True).register_hook(partial(_as_table_gradient, number))
     handle.requires_grad_(trains)
 
 
 def point(handle: Tensor, table: Table) -> None:
     """Make a bound handle stand for another table."""
     setattr(handle, _TAG, table)
+    # Dynamo can read these, and compiles again if they change. In a settled table, no lookup
+    # changes what another one reads.
+    options = table.options
+    settled = options.max_rows is None and options.admit_after == 1 and options.default_key is None
+    handle._keyrow_traits = (table.dim, table.dtype, settled)  # type: ignore[attr-defined]
+
+
+def table_by_number(number: int) -> Table:
+    table: Table = getattr(_handles[number], _TAG)
+    return table
+
+
+def stash(number: int, gradient: _core.Gradient) -> None:
+    """Leave a gradient for the handle, which gets it if this backward pass reaches the handle."""
+    key = (number, torch._C._current_graph_task_id())
+    if key not in _stashed:
+        engine: Any = torch.autograd.Variable._execution_engine
+        engine.queue_callback(lambda: _stashed.pop(key, None))
+    _stashed.setdefault(key, _core.Gradient()).add(gradient)
 
 
 def table_of(parameter: Tensor) -> Table | None:
@@ -42,11 +73,16 @@ def dense(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
     return (p for p in model.parameters() if table_of(p) is None)
 
 
-def _as_table_gradient(handle: weakref.ref[Tensor], gradient: Tensor | None) -> Tensor | None:
-    if gradient is None or isinstance(gradient, TableGradient):
+def _as_table_gradient(number: int, gradient: Tensor | None) -> Tensor | None:
+    stashed = _stashed.pop((number, torch._C._current_graph_task_id()), None) if _stashed else None
+    if gradient is None or (isinstance(gradient, TableGradient) and stashed is None):
         return None
-    require_zero(gradient)
-    return TableGradient(getattr(handle(), _TAG), _core.Gradient())
+    total = TableGradient(table_by_number(number), stashed or _core.Gradient())
+    if isinstance(gradient, TableGradient):
+        total.pending.add(gradient.pending)
+    else:
+        require_zero(gradient)
+    return total
 
 
 def _refuse_stock_optimizer(optimizer: torch.optim.Optimizer, args: object, kwargs: object) -> None:

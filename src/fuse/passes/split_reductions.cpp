@@ -36,7 +36,7 @@ void split_reductions(Plan& plan) {
     if (split) {
       const Value x{&graph, node.operands[0]};
       const Value scaled = iota(graph, parts) * size(graph, x.dim(node.axes[0]));
-      const Value offsets = apply(Op::trunc_divide, {scaled, parts});
+      const Value offsets = elementwise(Op::trunc_divide, {scaled, parts});
       node.operands[0] = reduction(node.op, x, node.axes, offsets, parts).node;
       node.axes.resize(1);
     }

@@ -25,7 +25,7 @@ EXACT_PAIRS = ["({} + {})", "({} - {})", "({} * {})", "torch.maximum({}, {})", "
 JUMP_PAIRS = ["({} <= {})", "({} != {})", "{}.logical_xor({})", "{}.copysign({} + 0.125)"]
 JUMP_PAIRS += ["torch.where({1} > 0, {0}, {1})", "{}.masked_fill({} == 1, 2)", "({} & {})"]
 JUMP_PAIRS += ["({} // ({}.abs() + 1))", "({} ^ {})", "({} >> {}.abs())", "{}.fmod({}.abs() + 1)"]
-SMOOTH_PAIRS = ["({} / ({}.abs() + 1))", "({}.abs() + 0.5).pow({})"]
+SMOOTH_PAIRS = ["({} / ({}.abs() + 1))", "({}.abs() + 0.5).pow({} * 1.0)"]
 
 
 class Generator:

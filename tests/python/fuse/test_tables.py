@@ -1,0 +1,149 @@
+"""keyrow.nn.Embedding under torch.compile, beside an eager twin."""
+
+import copy
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import keyrow
+
+
+class Attention(torch.nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.items = keyrow.nn.Embedding(12, init=keyrow.Normal(0, 0.5), **options)
+        self.scale = torch.nn.Parameter(torch.randn(12))
+
+    def forward(self, history, target):
+        rows = self.items(history)
+        scores = (rows * (self.items(target) * self.scale)[:, None]).sum(-1)
+        weights = scores.masked_fill(history == 0, -1e4).softmax(1)
+        return (weights[..., None] * rows).sum(1)
+
+
+class Tower(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool = Attention()
+        self.other = keyrow.nn.Embedding(12)
+        self.head = torch.nn.Linear(12, 1)
+
+    def forward(self, history, target):
+        return self.head(self.pool(history, target) + self.other(history).mean(1))
+
+
+def batch(size=6):
+    return torch.randint(-20, 20, (size, 5)) << 40, torch.randint(-20, 20, (size,)) << 40
+
+
+def assert_trains_alike(model, compile_, sizes=(6, 6, 6)):
+    twin = copy.deepcopy(model)
+    runs = [(compile_(model), model), (twin, twin)]
+    optimizers = [keyrow.optim.SGD(m.parameters(), lr=0.3) for _, m in runs]
+    for size in sizes:
+        batches = [batch(size), batch(size)]
+        for (run, module), optimizer in zip(runs, optimizers, strict=True):
+            sum(run(*ids).square().mean() for ids in batches).backward()
+            torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_same_state(model, twin)
+
+
+def assert_same_state(model, twin):
+    for (name, ours), theirs in zip(model.named_modules(), twin.modules(), strict=True):
+        if isinstance(ours, keyrow.nn.Embedding):
+            found, wanted = ours.table.export(), theirs.table.export()
+            a, b = found.keys.argsort(), wanted.keys.argsort()
+            assert found.keys[a].tolist() == wanted.keys[b].tolist(), name
+            assert found.counters[a].tolist() == wanted.counters[b].tolist(), name
+            tolerance = 1e-5 if ours.table.dtype == "float32" else 1e-2
+            torch.testing.assert_close(found.values[a], wanted.values[b], atol=tolerance, rtol=0)
+    for ours, theirs in zip(keyrow.nn.dense(model), keyrow.nn.dense(twin), strict=True):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def compiled(model):
+    return torch.compile(model, backend="keyrow", fullgraph=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"dtype": "bfloat16", "rounding": "nearest"}, {"padding_key": 0}, {"admit_after": 3}, {"max_rows": 32}],
+    ids=str,
+)
+def test_trains_like_eager(options):
+    assert_trains_alike(Attention(**options), compiled, sizes=(4, 4, 5))
+
+
+def test_trains_beside_inductor():
+    assert_trains_alike(Tower(), compiled)
+
+
+def test_rows_are_never_written_out():
+    (history, other) = keyrow.explain(Tower(), *batch()).kernels
+    for kernel in (history, other):
+        assert kernel.stages == 1
+        assert "uint32" in kernel.graph
+        assert sum("its output" in line for line in kernel.rewrites) == 1
+        assert not any("workspace" in line for line in kernel.rewrites)
+
+
+def test_other_back_ends_trace_each_lookup():
+    class Twice(Attention):
+        def forward(self, history, target):
+            self.items(target)
+            return self.items(history).sum(1) + self.items(history).sum(1)
+
+    assert_trains_alike(Twice(), lambda m: torch.compile(m, backend="aot_eager", fullgraph=True))
+
+
+def test_checkpointing_inside_a_compiled_graph():
+    class Checkpointed(Attention):
+        def forward(self, *ids):
+            return checkpoint(super().forward, *ids, use_reentrant=False)
+
+    model, ids = Checkpointed(), batch()
+    twin = copy.deepcopy(model)
+    for run in (torch.compile(model, backend="aot_eager"), twin):
+        run(*ids).sum().backward()
+    torch.testing.assert_close(model.items.handle.grad.norm(), twin.items.handle.grad.norm())
+
+
+def test_eval_and_a_new_table():
+    model, ids = Attention(), batch()
+    run = compiled(model)
+    run(*ids)
+    size = len(model.items.table)
+    model.eval()
+    unseen = (ids[0] + 1, ids[1])
+    torch.testing.assert_close(run(*unseen), model(*unseen))
+    assert len(model.items.table) == size
+    model.items.table = keyrow.Table(12, default=0.5)
+    with torch.inference_mode():
+        torch.testing.assert_close(run(*ids), torch.full((6, 12), 0.5))
+
+
+def test_a_pass_that_skips_the_table_leaves_it_no_gradient():
+    model, ids = Attention(), batch()
+    twin, run = copy.deepcopy(model), compiled(model)
+    torch.autograd.grad(run(*ids).sum(), model.scale)
+    for forward in (run, twin):
+        (forward(*ids).sum() + (model if forward is run else twin).items(ids[1]).sum()).backward()
+    torch.testing.assert_close(model.items.handle.grad.norm(), twin.items.handle.grad.norm())
+
+
+@pytest.mark.parametrize("change", ["erase", "assign"])
+def test_backward_refuses_rows_that_changed(change):
+    model, ids = Attention(), batch()
+    loss = compiled(model)(*ids).sum()
+    keys = ids[0][0]
+    getattr(model.items.table, change)(keys, *[torch.ones(5, 12)] * (change == "assign"))
+    with pytest.raises(RuntimeError, match="between the forward and the backward pass"):
+        loss.backward()
+
+
+def test_float_keys_are_refused():
+    with pytest.raises(TypeError, match="must be integers"):
+        torch.compile(keyrow.nn.Embedding(4), backend="keyrow")(torch.ones(3))
