@@ -61,7 +61,7 @@ def _as_tuple(result: Any) -> tuple[Tensor, ...]:
 
 
 def first_calls(backend: str, names: list[str]) -> dict[str, float]:
-    """Return the time of each graph's first call, in milliseconds. Only the first finds no cache."""
+    """Return each graph's first call, in milliseconds. Only the first graph finds no cache."""
     times = {}
     torch.compile(lambda x: x + 1, backend="eager")(torch.zeros(1))  # Both pay for Dynamo's start.
     for name in names:
@@ -78,7 +78,9 @@ def compile_times(names: list[str]) -> dict[str, dict[str, float]]:
     for backend in BACKENDS:
         with tempfile.TemporaryDirectory() as folder:
             caches = ("KEYROW_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
-            code = f"import fused, json; print(json.dumps(fused.first_calls({backend!r}, {names!r})))"
+            code = (
+                f"import fused, json; print(json.dumps(fused.first_calls({backend!r}, {names!r})))"
+            )
             output = subprocess.check_output(
                 [sys.executable, "-c", code],
                 cwd=Path(__file__).parent,

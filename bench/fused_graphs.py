@@ -78,7 +78,9 @@ ROWS = {
         lambda t, q, i: (t[i] * q).sum(2), (M, 64), (8192, 32), [(8192, 1, 64)]
     ),
     "T[i].amax(1)": Case(lambda t, i: t[i].amax(1), (M, 64), (8192, 32)),
-    "mean, dim 16, int32 ids": Case(lambda t, i: t[i].mean(1), (4 * M, 16), (16384, 26), id_dtype=I32),
+    "mean, dim 16, int32 ids": Case(
+        lambda t, i: t[i].mean(1), (4 * M, 16), (16384, 26), id_dtype=I32
+    ),
     "weighted sum, dim 128, bfloat16": Case(
         lambda t, w, i: (t[i] * w).sum(1), (M, 128), (4096, 50), [(4096, 50, 1)], BF16
     ),
@@ -102,9 +104,13 @@ OTHERS = {
         lambda x, i: x.exp().gather(1, i), (2048, 128), (2048, 1024), axis=1
     ),
     "gather(x, 0, i).sum(1)": Case(lambda x, i: x.gather(0, i).sum(1), (4096, 256), (8192, 256)),
-    "gather(x, 1, i), 3 a row": Case(lambda x, i: x.gather(1, i) * 2, (M // 8, 50), (M // 8, 3), axis=1),
+    "gather(x, 1, i), 3 a row": Case(
+        lambda x, i: x.gather(1, i) * 2, (M // 8, 50), (M // 8, 3), axis=1
+    ),
     "scalar weights, w[i].sum(1)": Case(lambda w, i: w[i].sum(1), (4 * M,), (16384, 39)),
-    "gather, bfloat16": Case(lambda x, i: x.gather(1, i) + 1, (512, 4000), (512, 2000), dtype=BF16, axis=1),
+    "gather, bfloat16": Case(
+        lambda x, i: x.gather(1, i) + 1, (512, 4000), (512, 2000), dtype=BF16, axis=1
+    ),
     "embedding_bag alone": Case(
         lambda t, i: functional.embedding_bag(i, t, mode="sum"), (M, 64), (8192, 32)
     ),

@@ -1,4 +1,5 @@
-// The gather fusion compiler: build a Graph, then run it as a Program. docs/fusion.md is the manual.
+// The gather fusion compiler: build a Graph, then run it as a Program. docs/fusion.md is the
+// manual.
 #pragma once
 
 #include "keyrow/fuse/builder.h"

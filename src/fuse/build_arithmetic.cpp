@@ -52,6 +52,22 @@ std::optional<Value> simple_power(const Operand& base, const Operand& exponent, 
   return {};
 }
 
+Node reduction_node(Op op, Value x, const Axes& axes) {
+  if (!is_reduction(op)) refuse(*x.graph, op, "it is not a reduction");
+  Node node{op, x.dtype(), x.shape(), {x.node}, axes};
+  for (int& axis : node.axes) {
+    axis = from_front(*x.graph, op, axis, x.rank());
+    node.shape[axis] = 1;
+  }
+  std::ranges::sort(node.axes);
+  return node;
+}
+
+// So that no exponential overflows.
+Value below_peak(Value x, int axis) {
+  return x - elementwise(Op::detach, {reduction(Op::max, x, {axis})});
+}
+
 Value accumulable(Op op, Value x) {
   return is_extreme(op) || is_float(x.dtype()) ? x : cast(x, Dtype::int64);
 }
@@ -66,7 +82,9 @@ Value average(Value x, Value total, Value count) {
 bool is_plain(const Operand& number) {
   const auto* const real = std::get_if<double>(&number);
   const auto* const whole = std::get_if<std::int64_t>(&number);
-  const double size = std::abs(real != nullptr ? *real : whole != nullptr ? static_cast<double>(*whole) : 0);
+  const double size = std::abs(real != nullptr    ? *real
+                               : whole != nullptr ? static_cast<double>(*whole)
+                                                  : 0);
   return std::isinf(size) || (size <= 256 && size == std::floor(size));
 }
 
@@ -92,7 +110,8 @@ Value elementwise(Op op, const std::vector<Operand>& operands) {
   if (values.empty()) fail(name(op), " needs an operand that is a value of a graph");
   Graph& graph = *values.front().graph;
   if (!is_elementwise(op) || op == Op::cast) refuse(graph, op, "it is not elementwise");
-  if (operands.size() != facts(op).arity) refuse(graph, op, "it takes ", facts(op).arity, " operands");
+  if (operands.size() != facts(op).arity)
+    refuse(graph, op, "it takes ", facts(op).arity, " operands");
 
   const std::size_t conditions = op == Op::where ? 1 : 0;
   Dtype dtype = promoted(std::span(operands).subspan(conditions));
@@ -117,26 +136,20 @@ Value elementwise(Op op, const std::vector<Operand>& operands) {
   return add(graph, std::move(node));
 }
 
-Value reduction(Op op, Value x, Axes axes, std::optional<Value> offsets, Dim bags) {
-  Graph& graph = *x.graph;
-  if (!is_reduction(op)) refuse(graph, op, "it is not a reduction");
-  Node node{op, x.dtype(), x.shape(), {x.node}};
-  for (int& axis : axes) {
-    axis = from_front(graph, op, axis, x.rank());
-    node.shape[axis] = 1;
-  }
-  std::ranges::sort(axes);
+Value reduction(Op op, Value x, const Axes& axes, std::optional<Value> offsets, Dim bags) {
+  Node node = reduction_node(op, x, axes);
   if (offsets) {
-    if (offsets->graph != &graph) refuse(graph, op, "its operands are from different graphs");
+    if (offsets->graph != x.graph) refuse(*x.graph, op, "its operands are from different graphs");
     node.operands.push_back(offsets->node);
-    node.shape[axes.front()] = bags;
+    node.shape[node.axes.front()] = bags;
   }
-  node.axes = std::move(axes);
-  return add(graph, std::move(node));
+  return add(*x.graph, std::move(node));
 }
 
 Value reduce(Op op, Value x, const Axes& axes, bool keep) {
-  const Value kept = reduction(op, accumulable(op, x), axes);
+  Node node = reduction_node(op, accumulable(op, x), axes);
+  node.number = is_extreme(op) ? 1 : 0;
+  const Value kept = add(*x.graph, std::move(node));
   return keep ? kept : squeeze(kept, axes);
 }
 
@@ -147,9 +160,14 @@ Value mean(Value x, const Axes& axes, bool keep) {
 }
 
 Value softmax(Value x, int axis) {
-  const Value peak = elementwise(Op::detach, {reduce(Op::max, x, {axis}, true)});
-  const Value weights = elementwise(Op::exp, {x - peak});
-  return weights / reduce(Op::sum, weights, {axis}, true);
+  const Value weights = elementwise(Op::exp, {below_peak(x, axis)});
+  return weights / reduction(Op::sum, weights, {axis});
+}
+
+Value log_softmax(Value x, int axis) {
+  const Value shifted = below_peak(x, axis);
+  return shifted -
+         elementwise(Op::log, {reduction(Op::sum, elementwise(Op::exp, {shifted}), {axis})});
 }
 
 Value position_of(Value extreme, Value x, int axis) {
@@ -158,7 +176,8 @@ Value position_of(Value extreme, Value x, int axis) {
 }
 
 Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags) {
-  const Value result = reduction(op, accumulable(op, x), {0}, offsets, bags ? *bags : offsets.dim(0));
+  const Value result =
+      reduction(op, accumulable(op, x), {0}, offsets, bags ? *bags : offsets.dim(0));
   return is_extreme(op) ? where(bag_sizes(x, offsets, bags) > 0, result, false) : result;
 }
 

@@ -70,7 +70,8 @@ Value view(Value x, const Shape& shape, Axes axes) {
   Node node{Op::view, x.dtype(), shape, {x.node}, axes};
   verify(graph, node);
   if (const Node inner = graph[x.node]; inner.op == Op::constant) {
-    return add(graph, {.op = Op::constant, .dtype = inner.dtype, .shape = shape, .number = inner.number});
+    return add(graph,
+               {.op = Op::constant, .dtype = inner.dtype, .shape = shape, .number = inner.number});
   } else if (inner.op == Op::view) {
     node.operands = inner.operands;
     node.axes = inner.axes;
@@ -135,7 +136,8 @@ Shape broadcast(Op op, const std::vector<Value>& values) {
     for (const Value value : values) {
       if (value.rank() < -axis || value.dim(axis) == 1) continue;
       if (size != 1 && !graph.equate(size, value.dim(axis))) {
-        refuse(graph, op, "cannot broadcast ", text(value.shape()), " to size ", size, " on axis ", axis);
+        refuse(graph, op, "cannot broadcast ", text(value.shape()), " to size ", size, " on axis ",
+               axis);
       }
       size = value.dim(axis);
     }
@@ -153,7 +155,11 @@ Value gather(Value source, int axis, Value index, Negative negative) {
   if (index.rank() != source.rank()) refuse(graph, Op::gather, "source and index differ in rank");
   Axes axes = count_from(0, source.rank());
   axes[from_front(graph, Op::gather, axis, source.rank())] = -1;
-  return add(graph, {Op::gather, source.dtype(), index.shape(), {source.node, index.node}, axes,
+  return add(graph, {Op::gather,
+                     source.dtype(),
+                     index.shape(),
+                     {source.node, index.node},
+                     axes,
                      negative == Negative::wraps ? 1 : 0});
 }
 

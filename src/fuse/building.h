@@ -27,6 +27,6 @@ Shape broadcast(Op op, const std::vector<Value>& values);
 Value positions(Value x, int axis);
 
 // The reduction as the graph has it: `axes` stay, and an empty bag gives the neutral value.
-Value reduction(Op op, Value x, Axes axes, std::optional<Value> offsets = {}, Dim bags = 1);
+Value reduction(Op op, Value x, const Axes& axes, std::optional<Value> offsets = {}, Dim bags = 1);
 
 }  // namespace keyrow::fuse

@@ -41,7 +41,9 @@ struct Term {
   auto operator<=>(const Term&) const = default;
 };
 
-constexpr bool is_index_check(Expr e) { return e->kind == Kind::checked || e->kind == Kind::wrapped; }
+constexpr bool is_index_check(Expr e) {
+  return e->kind == Kind::checked || e->kind == Kind::wrapped;
+}
 
 // Owns terms, and folds the trivial ones.
 class Terms {

@@ -18,35 +18,58 @@ std::optional<Value> through_elementwise(const Node& node, std::size_t i, Value 
   const Value other = i == 0 ? b : a;
   const auto zeros = [&] { return constant(*y.graph, node.dtype, 0, node.shape); };
   switch (node.op) {
-    case Op::cast: return cast(g, a.dtype());
-    case Op::neg: return -g;
-    case Op::abs: return g * (cast(a > 0, a.dtype()) - cast(a < 0, a.dtype()));
-    case Op::relu: return where(y <= 0, 0, g);
-    case Op::sqrt: return g / (2 * y);
-    case Op::exp: return g * y;
-    case Op::exp2: return g * y * ln2;
-    case Op::log: return g / a;
-    case Op::log2: return g / (a * ln2);
-    case Op::log1p: return g / (a + 1);
-    case Op::tanh: return g * (1 - (y * y));
-    case Op::erf: return 2 * inv_sqrtpi * elementwise(Op::exp, {-(a * a)}) * g;
-    case Op::sigmoid: return g * (1 - y) * y;
-    case Op::add: return g;
-    case Op::sub: return i == 0 ? g : -g;
-    case Op::mul: return g * other;
-    case Op::div: return i == 0 ? g / b : -g * (y / b);
+    case Op::cast:
+      return cast(g, a.dtype());
+    case Op::neg:
+      return -g;
+    case Op::abs:
+      return g * (cast(a > 0, a.dtype()) - cast(a < 0, a.dtype()));
+    case Op::relu:
+      return where(y <= 0, 0, g);
+    case Op::sqrt:
+      return g / (2 * y);
+    case Op::exp:
+      return g * y;
+    case Op::exp2:
+      return g * y * ln2;
+    case Op::log:
+      return g / a;
+    case Op::log2:
+      return g / (a * ln2);
+    case Op::log1p:
+      return g / (a + 1);
+    case Op::tanh:
+      return g * (1 - (y * y));
+    case Op::erf:
+      return 2 * inv_sqrtpi * elementwise(Op::exp, {-(a * a)}) * g;
+    case Op::sigmoid:
+      return g * (1 - y) * y;
+    case Op::add:
+      return g;
+    case Op::sub:
+      return i == 0 ? g : -g;
+    case Op::mul:
+      return g * other;
+    case Op::div:
+      return i == 0 ? g / b : -g * (y / b);
     case Op::pow:
       if (i == 0) return where(eq(b, 0), 0, g * (b * elementwise(Op::pow, {a, b - 1})));
       return g * where(eq(a, 0) & (b >= 0), 0, y * elementwise(Op::log, {a}));
     case Op::copysign:
       return i == 0 ? g * where(eq(a, 0), 0, y / a) : zeros();
-    case Op::floor: return zeros();
-    case Op::maximum: return where(self < other, 0, where(eq(a, b), g * 0.5, g));
-    case Op::minimum: return where(self > other, 0, where(eq(a, b), g * 0.5, g));
+    case Op::floor:
+      return zeros();
+    case Op::maximum:
+      return where(self < other, 0, where(eq(a, b), g * 0.5, g));
+    case Op::minimum:
+      return where(self > other, 0, where(eq(a, b), g * 0.5, g));
     case Op::remainder:
-    case Op::fmod: return i == 0 ? g : -g * elementwise(Op::floor, {((a - y) / b) + 0.5});
-    case Op::where: return i == 1 ? where(a, g, 0) : where(a, 0, g);
-    default: return {};
+    case Op::fmod:
+      return i == 0 ? g : -g * elementwise(Op::floor, {((a - y) / b) + 0.5});
+    case Op::where:
+      return i == 1 ? where(a, g, 0) : where(a, 0, g);
+    default:
+      return {};
   }
 }
 
@@ -106,7 +129,8 @@ Value through_reduction(const Node& node, Value y, Value g) {
     const Value zeros = cast(zero, Dtype::int32);
     const Value factors = where(zero, 1, x);
     const Value others = groups.share(groups.reduce(Op::prod, factors)) / factors;
-    return groups.share(g) * where(eq(groups.share(groups.reduce(Op::sum, zeros)), zeros), others, 0);
+    return groups.share(g) *
+           where(eq(groups.share(groups.reduce(Op::sum, zeros)), zeros), others, 0);
   }
   const Value wins = eq(x, groups.share(y));
   if (node.op == Op::max || node.op == Op::min) {
@@ -121,10 +145,14 @@ Value through_reduction(const Node& node, Value y, Value g) {
 class Backward {
  public:
   Backward(Graph& graph, const std::vector<int>& sources)
-      : graph_(graph), totals_(graph.nodes().size()), loads_(totals_.size()), needed_(totals_.size()) {
+      : graph_(graph),
+        totals_(graph.nodes().size()),
+        loads_(totals_.size()),
+        needed_(totals_.size()) {
     for (const int source : sources) needed_[source] = true;
     for (int id = 0; id < std::ssize(needed_); ++id) {
-      const bool reached = std::ranges::any_of(graph[id].operands, [&](int i) { return needed_[i]; });
+      const bool reached =
+          std::ranges::any_of(graph[id].operands, [&](int i) { return needed_[i]; });
       if (reached && is_float(graph[id].dtype)) needed_[id] = true;
     }
   }

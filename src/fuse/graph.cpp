@@ -29,7 +29,9 @@ bool Graph::equate(Dim a, Dim b) {
 }
 
 bool Graph::reads(int node) const {
-  const auto among = [=](const std::vector<int>& ids) { return std::ranges::count(ids, node) != 0; };
+  const auto among = [=](const std::vector<int>& ids) {
+    return std::ranges::count(ids, node) != 0;
+  };
   return among(outputs_) || std::ranges::any_of(nodes_, among, &Node::operands);
 }
 

@@ -22,7 +22,9 @@ constexpr bool is_reduction(Op op) { return op >= Op::sum && op <= Op::first_min
 constexpr bool is_extreme(Op op) { return op >= Op::max && op <= Op::first_min; }
 constexpr bool is_elementwise(Op op) { return op >= Op::cast; }
 constexpr bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
-inline bool has_bags(const Node& node) { return is_reduction(node.op) && node.operands.size() == 2; }
+inline bool has_bags(const Node& node) {
+  return is_reduction(node.op) && node.operands.size() == 2;
+}
 
 constexpr bool is_float(Dtype dtype) { return dtype >= Dtype::float16; }
 constexpr bool is_integer(Dtype dtype) { return dtype != Dtype::boolean && !is_float(dtype); }

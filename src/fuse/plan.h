@@ -48,7 +48,8 @@ struct Loop {
 
 // Whether a loop is run with its bounds as variables, and not built for its size.
 inline bool is_long(const Loop& loop) {
-  return loop.begin != nullptr || !is_fixed(loop.size) || loop.size == 0 || loop.size > kernel::block;
+  return loop.begin != nullptr || !is_fixed(loop.size) || loop.size == 0 ||
+         loop.size > kernel::block;
 }
 
 struct Write {
@@ -60,8 +61,8 @@ struct Write {
 
 struct Nest {
   std::vector<Loop> loops;
-  std::size_t kept = 0;         // The loops from here on are reduced over.
-  std::size_t independent = 0;  // Turns of the loops before this one write different elements.
+  std::size_t kept = 0;            // The loops from here on are reduced over.
+  std::size_t independent = 0;     // Turns of the loops before this one write different elements.
   std::optional<std::size_t> row;  // The loop that lanes run along.
   std::vector<Write> writes;
   double cost = 0;  // Of an element.

@@ -18,16 +18,18 @@ void check_sizes(const Graph& graph, int id, std::span<const std::int64_t> sizes
     for (std::size_t j = 0; j < node.axes.size(); ++j) {
       const std::int64_t room = size(node.operands[0], j);
       if (node.axes[j] >= 0 && size(node.operands[1], node.axes[j]) > room) {
-        fail_at(id, node.op, "its index is larger than its source, whose axis ", j, " has size ", room);
+        fail_at(id, node.op, "its index is larger than its source, whose axis ", j, " has size ",
+                room);
       }
     }
   } else if (has_bags(node) || node.op == Op::spread) {
-    const std::int64_t bags = node.op == Op::spread ? size(node.operands[0], 0) : size(id, node.axes[0]);
+    const std::int64_t bags =
+        node.op == Op::spread ? size(node.operands[0], 0) : size(id, node.axes[0]);
     const std::int64_t offsets = size(node.operands[1], 0);
     if (offsets != bags && offsets != bags + 1) {
       fail_at(id, node.op, bags, " bags cannot have ", offsets, " offsets");
     }
-  } else if (is_extreme(node.op)) {
+  } else if (is_reduction(node.op) && node.number == 1) {
     for (const int axis : node.axes) {
       if (size(node.operands[0], axis) == 0) fail_at(id, node.op, "axis ", axis, " is empty");
     }
@@ -43,14 +45,15 @@ std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> 
     const Array& array = inputs[i];
     const Node& node = graph[graph.inputs()[i]];
     if (array.dtype != node.dtype || array.rank != node.shape.size()) {
-      fail_at(i, node.op, "it takes ", name(node.dtype), text(node.shape), ", got ", name(array.dtype),
-              " of rank ", array.rank);
+      fail_at(i, node.op, "it takes ", name(node.dtype), text(node.shape), ", got ",
+              name(array.dtype), " of rank ", array.rank);
     }
     for (std::size_t j = 0; j < array.rank; ++j) {
       const Dim dim = node.shape[j];
       if (!is_fixed(dim) && sizes[~dim] < 0) sizes[~dim] = array.shape[j];
       if (size_at(dim, sizes) != array.shape[j]) {
-        fail_at(i, node.op, "axis ", j, " must have size ", size_at(dim, sizes), ", got ", array.shape[j]);
+        fail_at(i, node.op, "axis ", j, " must have size ", size_at(dim, sizes), ", got ",
+                array.shape[j]);
       }
     }
   }

@@ -58,8 +58,9 @@ class Verifier {
       require(operand(i).dtype == (condition ? Dtype::boolean : dtype),
               condition ? "its condition must be bool" : "its operands differ in dtype");
     }
-    require(node_.op == Op::cast || node_.dtype == (is_comparison(node_.op) ? Dtype::boolean : dtype),
-            "its dtype does not follow from its operands'");
+    require(
+        node_.op == Op::cast || node_.dtype == (is_comparison(node_.op) ? Dtype::boolean : dtype),
+        "its dtype does not follow from its operands'");
     const Takes takes = facts(node_.op).takes;
     require(takes != Takes::numbers || dtype != Dtype::boolean, "it does not take bool");
     require(takes != Takes::floats || is_float(dtype), "it takes floats only");
@@ -75,8 +76,9 @@ class Verifier {
   void reduction() const {
     require(node_.operands.size() <= 2, "it has too many operands");
     require(operand(0).dtype == node_.dtype, "its dtype differs from its operand's");
-    require(is_extreme(node_.op) || computed_as(node_.dtype) == node_.dtype || is_float(node_.dtype),
-            "it must accumulate in a float, int32 or int64");
+    require(
+        is_extreme(node_.op) || computed_as(node_.dtype) == node_.dtype || is_float(node_.dtype),
+        "it must accumulate in a float, int32 or int64");
     const bool by_position = node_.op == Op::first_max || node_.op == Op::first_min;
     require(!by_position || node_.axes.size() == 1, "it takes one axis");
     Shape shape = operand(0).shape;
@@ -124,9 +126,9 @@ class Verifier {
   }
 
   void scatter() const {
-    require(is_float(node_.dtype) && operand(0).dtype == node_.dtype &&
-                operand(1).dtype == node_.dtype,
-            "it adds floats of one dtype");
+    require(
+        is_float(node_.dtype) && operand(0).dtype == node_.dtype && operand(1).dtype == node_.dtype,
+        "it adds floats of one dtype");
     require(operand(0).shape == node_.shape, "its shape differs from its target's");
     addressing(node_.shape, operand(1).shape, 2);
   }

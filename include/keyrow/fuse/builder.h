@@ -60,6 +60,7 @@ Value cast(Value x, Dtype dtype);
 Value reduce(Op op, Value x, const Axes& axes, bool keep = false);
 Value mean(Value x, const Axes& axes, bool keep = false);
 Value softmax(Value x, int axis);
+Value log_softmax(Value x, int axis);
 // The position of the first element along `axis` that equals `extreme`, which kept that axis.
 Value position_of(Value extreme, Value x, int axis);
 
@@ -73,8 +74,12 @@ inline Value operator+(const Operand& a, const Operand& b) { return elementwise(
 inline Value operator-(const Operand& a, const Operand& b) { return elementwise(Op::sub, {a, b}); }
 inline Value operator*(const Operand& a, const Operand& b) { return elementwise(Op::mul, {a, b}); }
 inline Value operator/(const Operand& a, const Operand& b) { return elementwise(Op::div, {a, b}); }
-inline Value operator&(const Operand& a, const Operand& b) { return elementwise(Op::bitwise_and, {a, b}); }
-inline Value operator|(const Operand& a, const Operand& b) { return elementwise(Op::bitwise_or, {a, b}); }
+inline Value operator&(const Operand& a, const Operand& b) {
+  return elementwise(Op::bitwise_and, {a, b});
+}
+inline Value operator|(const Operand& a, const Operand& b) {
+  return elementwise(Op::bitwise_or, {a, b});
+}
 inline Value operator<(const Operand& a, const Operand& b) { return elementwise(Op::lt, {a, b}); }
 inline Value operator>(const Operand& a, const Operand& b) { return b < a; }
 inline Value operator<=(const Operand& a, const Operand& b) { return elementwise(Op::le, {a, b}); }

@@ -15,10 +15,20 @@ inline constexpr std::size_t max_nodes = 4096;
 // In the order of type promotion. 16-bit floats are computed in float32, and rounded when they are
 // cast to or returned.
 enum class Dtype : std::uint8_t {
-  boolean, uint8, int8, int16, int32, uint32, int64, float16, bfloat16, float32
+  boolean,
+  uint8,
+  int8,
+  int16,
+  int32,
+  uint32,
+  int64,
+  float16,
+  bfloat16,
+  float32
 };
 
-// A fixed size if it is not negative. Otherwise ~dim numbers a size that the inputs give at run time.
+// A fixed size if it is not negative. Otherwise ~dim numbers a size that the inputs give at run
+// time.
 using Dim = std::int64_t;
 using Shape = std::vector<Dim>;
 using Axes = std::vector<int>;
@@ -36,6 +46,7 @@ enum class Op : std::uint8_t {
   spread,       // (x, offsets). x[b] at each position of bag b, and 0 outside all bags.
 
   // (x) or (x, offsets). `axes` become 1; with offsets the first becomes the number of bags.
+  // If `number` is 1, an empty axis is an error.
   // A tie shares the gradient of max and min, while first_max and first_min give it to the first.
   sum, prod, max, min, first_max, first_min,
 

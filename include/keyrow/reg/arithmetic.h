@@ -44,7 +44,8 @@ KEYROW_INLINE V multiply_add(V a, V b, V c) {
   if constexpr (Strict && is_float<V> && !HWY_NATIVE_FMA) {
     for (std::size_t i = 0; i < hn::MaxLanes(hn::DFromV<V>{}); ++i) {
       c = hn::InsertLane(
-          c, i, __builtin_fmaf(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
+          c, i,
+          __builtin_fmaf(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
     }
     return c;
   } else {

@@ -48,9 +48,9 @@ template <class D, class V>
 KEYROW_INLINE V error_function(D d, V x) {
   const V one = hn::Set(d, 1);
   const V size = hn::Abs(x);
-  const V near = hn::Mul(size, polynomial(hn::Mul(x, x), 1.1283791F, -0.37612626F, 0.11283597F,
-                                          -0.026854329F, 0.005189312F, -0.0008018855F,
-                                          7.8824974e-05F));
+  const V near =
+      hn::Mul(size, polynomial(hn::Mul(x, x), 1.1283791F, -0.37612626F, 0.11283597F, -0.026854329F,
+                               0.005189312F, -0.0008018855F, 7.8824974e-05F));
   const V log_rest =
       polynomial(hn::Sub(size, one), -1.8496056F, -2.6389675F, -0.8431084F, -0.04155609F,
                  0.010028538F, -0.001991371F, 0.00027863454F, -1.9585674e-05F);
@@ -60,11 +60,11 @@ KEYROW_INLINE V error_function(D d, V x) {
 
 }  // namespace detail
 
-#define KEYROW_SATURATING(name, function, low, high)                                    \
-  template <float_operands R>                                                           \
-  KEYROW_INLINE R name(const R& a) {                                                    \
-    const auto inside = [](auto d, auto x) KEYROW_LAMBDA { return function(d, x); };    \
-    return detail::lanewise(                                                            \
+#define KEYROW_SATURATING(name, function, low, high)                                        \
+  template <float_operands R>                                                               \
+  KEYROW_INLINE R name(const R& a) {                                                        \
+    const auto inside = [](auto d, auto x) KEYROW_LAMBDA { return function(d, x); };        \
+    return detail::lanewise(                                                                \
         [&](auto x) KEYROW_LAMBDA { return detail::saturating(x, low, high, inside); }, a); \
   }
 KEYROW_SATURATING(exp, hn::Exp, -105, 89)
@@ -73,14 +73,14 @@ KEYROW_SATURATING(tanh, hn::Tanh, -10, 10)
 KEYROW_SATURATING(erf, detail::error_function, -4, 4)
 #undef KEYROW_SATURATING
 
-#define KEYROW_LOGARITHM(name, function, pole)                                           \
-  template <float_operands R>                                                            \
-  KEYROW_INLINE R name(const R& a) {                                                     \
-    return detail::lanewise(                                                             \
-        [](auto x) KEYROW_LAMBDA {                                                       \
-          return detail::logarithmic(x, pole, function(hn::DFromV<decltype(x)>{}, x));   \
-        },                                                                               \
-        a);                                                                              \
+#define KEYROW_LOGARITHM(name, function, pole)                                         \
+  template <float_operands R>                                                          \
+  KEYROW_INLINE R name(const R& a) {                                                   \
+    return detail::lanewise(                                                           \
+        [](auto x) KEYROW_LAMBDA {                                                     \
+          return detail::logarithmic(x, pole, function(hn::DFromV<decltype(x)>{}, x)); \
+        },                                                                             \
+        a);                                                                            \
   }
 KEYROW_LOGARITHM(log, hn::Log, 0)
 KEYROW_LOGARITHM(log2, hn::Log2, 0)

@@ -19,7 +19,8 @@ Operand to_operand(nb::handle object) {
   if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
   if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
   std::int64_t whole = 0;
-  if (!nb::try_cast(object, whole, false)) throw nb::value_error("an operand must be a value or a number");
+  if (!nb::try_cast(object, whole, false))
+    throw nb::value_error("an operand must be a value or a number");
   return whole;
 }
 
@@ -36,16 +37,19 @@ void bind_value(nb::module_& module) {
       .def("permute", permute)
       .def("expand", expand)
       .def("softmax", softmax)
+      .def("log_softmax", log_softmax)
       .def("position_in", position_of)
       .def("cast", [](Value x, Name dtype) { return cast(x, dtype_named(dtype)); })
       .def("gather", [](Value x, int axis, Value index) { return gather(x, axis, index); })
       .def("take", [](Value x, const std::vector<Value>& indices, int axis,
                       bool wraps) { return take(x, indices, axis, negative(wraps)); })
-      .def("reduce", [](Value x, Name op, const Axes& axes, bool keep) {
-        return op == "mean" ? mean(x, axes, keep) : reduce(op_named(op), x, axes, keep);
-      })
+      .def("reduce",
+           [](Value x, Name op, const Axes& axes, bool keep) {
+             return op == "mean" ? mean(x, axes, keep) : reduce(op_named(op), x, axes, keep);
+           })
       .def("reduce_bags", [](Value x, Name op, Value offsets, Dim bags) {
-        return op == "mean" ? mean_bags(x, offsets, bags) : reduce_bags(op_named(op), x, offsets, bags);
+        return op == "mean" ? mean_bags(x, offsets, bags)
+                            : reduce_bags(op_named(op), x, offsets, bags);
       });
   module.def("apply", [](Name op, const nb::args& objects) {
     std::vector<Operand> operands;
@@ -67,13 +71,17 @@ void bind_graph(nb::module_& module) {
       .def("__str__", &Graph::text)
       .def("equate", &Graph::equate)
       .def("gradient", gradient)
-      .def("over_rows", [](const Graph& graph, Name dtype) { return over_rows(graph, dtype_named(dtype)); })
-      .def("reads", [](const Graph& graph, std::size_t input) { return graph.reads(graph.inputs().at(input)); })
+      .def("over_rows",
+           [](const Graph& graph, Name dtype) { return over_rows(graph, dtype_named(dtype)); })
+      .def("reads", [](const Graph& graph,
+                       std::size_t input) { return graph.reads(graph.inputs().at(input)); })
       .def("iota", [](Graph& graph, Dim size) { return iota(graph, size); })
-      .def("input", [](Graph& graph, Name dtype, const Shape& shape) { return input(graph, dtype_named(dtype), shape); })
-      .def("constant", [](Graph& graph, Name dtype, nb::handle number) {
-        return constant(graph, dtype_named(dtype), to_operand(number));
-      })
+      .def("input", [](Graph& graph, Name dtype,
+                       const Shape& shape) { return input(graph, dtype_named(dtype), shape); })
+      .def("constant",
+           [](Graph& graph, Name dtype, nb::handle number) {
+             return constant(graph, dtype_named(dtype), to_operand(number));
+           })
       .def_prop_ro("inputs", [=](const Graph& graph) { return shapes(graph, graph.inputs()); })
       .def_prop_ro("outputs", [=](const Graph& graph) { return shapes(graph, graph.outputs()); });
 }

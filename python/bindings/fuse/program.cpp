@@ -28,14 +28,18 @@ Array to_array(nb::handle object) {
   const DLPackExchangeAPI* const exchange = Kind(object).exchange();
   if (exchange == nullptr) throw nb::type_error("a fused kernel takes tensors");
   DLTensor tensor;
-  if (exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
-  const auto* const dtype = std::ranges::find(dtypes, std::bit_cast<nb::dlpack::dtype>(tensor.dtype));
+  if (exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0)
+    throw nb::python_error();
+  const auto* const dtype =
+      std::ranges::find(dtypes, std::bit_cast<nb::dlpack::dtype>(tensor.dtype));
   if (tensor.device.device_type != kDLCPU || dtype == std::end(dtypes)) {
     throw nb::type_error("a fused kernel takes CPU tensors of up to float32 or int64");
   }
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   return {static_cast<const char*>(tensor.data) + tensor.byte_offset,
-          static_cast<fuse::Dtype>(dtype - dtypes), {tensor.shape, rank}, {tensor.strides, rank}};
+          static_cast<fuse::Dtype>(dtype - dtypes),
+          {tensor.shape, rank},
+          {tensor.strides, rank}};
 }
 
 std::vector<Array> to_arrays(const nb::args& tensors) {
@@ -48,7 +52,8 @@ std::vector<Array> to_arrays(const nb::args& tensors) {
 nb::list to_tensors(const Kind& kind, const std::vector<fuse::Result>& results) {
   nb::list tensors;
   for (const auto& [data, dtype, shape] : results) {
-    tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)], Shape(shape.begin(), shape.end()), data));
+    tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)],
+                             Shape(shape.begin(), shape.end()), data));
   }
   return tensors;
 }
@@ -60,8 +65,8 @@ nb::list run(const Program& program, const nb::args& tensors) {
 }
 
 // Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
-nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert, Probe* probe,
-               const nb::args& others) {
+nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert,
+               Probe* probe, const nb::args& others) {
   const Input<Key> keys(key_array, "keys");
   const fuse::Shape shape(keys.shape.begin(), keys.shape.end());
   Buffer<std::uint32_t> numbers(keys.span().size());
@@ -71,7 +76,8 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
     const auto stored = dtype == Dtype::float32   ? fuse::Dtype::float32
                         : dtype == Dtype::float16 ? fuse::Dtype::float16
                                                   : fuse::Dtype::bfloat16;
-    return Array(values, stored, fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())});
+    return Array(values, stored,
+                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())});
   };
 
   std::vector<fuse::Result> results;
@@ -86,7 +92,8 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
     };
     table.read(keys.span(), use, {.insert = insert, .probe = probe});
   });
-  return nb::make_tuple(to_tensors(keys.kind, results), keys.kind.wrap(std::move(numbers), keys.shape));
+  return nb::make_tuple(to_tensors(keys.kind, results),
+                        keys.kind.wrap(std::move(numbers), keys.shape));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Value:
 @cache
 @torch.inference_mode(False)
 def _clamp_is_closed() -> bool:
-    """Tell whether a gradient passes at the bound itself, which differs between PyTorch versions."""
+    """Tell whether a gradient passes at the bound itself, which PyTorch has changed."""
     x = torch.zeros((), device="cpu", requires_grad=True)
     backward: Any = x.clamp(min=0).grad_fn
     return bool(backward(torch.ones_like(x)))

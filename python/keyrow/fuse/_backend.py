@@ -11,7 +11,8 @@ from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._native import Template
 from keyrow.fuse._regions import pays_beside_inductor
 from keyrow.fuse._rewriting import MakeCall, fuse, needs_gradient, table_call
-from keyrow.fuse._roles import Role, assign_roles, facts, is_part
+from keyrow.fuse._roles import Role, assign_roles, facts
+from keyrow.fuse._tracing import is_part
 
 
 def backend(
@@ -53,7 +54,12 @@ def rewrite(
         fuse(trial, template, alone)
         if all(facts(n).free or facts(n).lookup or is_part(n) for n in trial.nodes):
             return fx.GraphModule(module, trial)
-    fuse(graph, template, beside_inductor, lambda r: template != "cheapest" or pays_beside_inductor(r))
+    fuse(
+        graph,
+        template,
+        beside_inductor,
+        lambda r: template != "cheapest" or pays_beside_inductor(r),
+    )
     for node in graph.nodes:
         node.meta.pop("keyrow", None)
     module.recompile()

@@ -1,7 +1,7 @@
 """Shows what the back end makes of a function."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +58,10 @@ def explain(
             if lookup is not None:
                 numbers = torch.empty_like(tensors[0], dtype=torch.uint32).contiguous()
                 rows = numbers.new_empty((0, lookup.dim), dtype=getattr(torch, lookup.dtype))
-                program, tensors = over_rows(kernel, lookup.dtype).program, (numbers, *tensors[1:], rows)
+                program, tensors = (
+                    over_rows(kernel, lookup.dtype).program,
+                    (numbers, *tensors[1:], rows),
+                )
             e = program.explain(*tensors)
             kernels.append(KernelReport(e.graph, e.rewrites, e.chosen.name, e.stages, e.source))
 

@@ -17,7 +17,7 @@ from keyrow.fuse import _loads
 from keyrow.fuse._arithmetic import ELEMENTWISE
 from keyrow.fuse._builder import Builder, dtype_name, is_one, require
 from keyrow.fuse._native import Value, apply
-from keyrow.fuse._tracing import Call, Trace, example, function_of
+from keyrow.fuse._tracing import Call, Trace, example, function_of, is_part
 
 LOADS = {"index", "index_select", "embedding", "gather", "_embedding_bag"}
 LOADS |= {"_embedding_bag_forward_only"}
@@ -25,10 +25,8 @@ LOADS |= {"_embedding_bag_forward_only"}
 
 def lower(b: Builder, node: fx.Node, trace: Trace) -> None:
     """Add the node to the builder, or raise `ValueError`."""
-    if isinstance(source := node.args[0] if node.args else None, fx.Node) and isinstance(
-        parts := b.values.get(source), tuple
-    ):
-        b.values[node] = parts[node.args[1]]  # type: ignore[call-overload]
+    if is_part(node):
+        b.values[node] = b.values[node.all_input_nodes[0]][node.args[1]]
         return
     b.enter(node)
     args, kwargs = fx.map_arg((node.args, node.kwargs), example)
@@ -119,16 +117,25 @@ def _extreme(op: str, b: Builder, out: Any, x: Tensor, axis: Any = None, keep: b
     return tuple(part if keep else part.squeeze([axis]) for part in both)
 
 
-def _log_softmax(b: Builder, out: Tensor, x: Tensor, axis: int, half_to_float: bool) -> Value:
-    shifted = apply("sub", b[x], apply("detach", b[x].reduce("max", [axis], True)))
-    return apply("sub", shifted, apply("log", apply("exp", shifted).reduce("sum", [axis], True)))
-
-
 def _norm(
     b: Builder, out: Tensor, x: Tensor, order: Any = 2, axes: Any = None, keep: bool = False
 ) -> Value:
     require(order == 2)
-    squares = apply("mul", b[x], b[x]).reduce("sum", axes or list(range(x.ndim)), keep)
+    return _length(b[x], axes or list(range(x.ndim)), keep)
+
+
+def _cosine(b: Builder, x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Value:
+    require(x1.ndim == x2.ndim and statically_known_true(x1.shape[dim] == x2.shape[dim]))
+    cosine = apply("mul", b[x1], b[x2]).reduce("sum", [dim], False)
+    for x in (x1, x2):
+        length = _length(b[x], [dim], False)
+        lift = apply("detach", apply("sub", apply("maximum", length, eps), length))
+        cosine = apply("div", cosine, apply("add", length, lift))
+    return cosine
+
+
+def _length(x: Value, axes: list[int], keep: bool) -> Value:
+    squares = apply("mul", x, x).reduce("sum", axes, keep)
     zero = apply("eq", squares, 0)  # Where the root has no slope, PyTorch's gradient is 0.
     return apply("where", zero, 0, apply("sqrt", apply("where", zero, 1, squares)))
 
@@ -170,14 +177,15 @@ _ATEN: dict[str, Callable[..., Any]] = {
     **{f"a{op}": partial(_reduce, op) for op in ("max", "min")},
     **{op: partial(_extreme, op) for op in ("max", "min")},
     "_softmax": lambda b, out, x, axis, half_to_float: b[x].softmax(axis),
-    "_log_softmax": _log_softmax,
+    "_log_softmax": lambda b, out, x, axis, half_to_float: b[x].log_softmax(axis),
     "linalg_vector_norm": _norm,
     "bmm": _bmm,
 }
 
-# These flatten their operands on the way to ATen. None from one means: go by its ATen calls.
+# The ATen calls of these hide what they do. None from one means: go by its ATen calls.
 _FUNCTIONS: dict[Any, Callable[..., Value | None]] = {
     functional.embedding_bag: _loads.embedding_bag,
+    functional.cosine_similarity: _cosine,
     functional.linear: _linear,
     **dict.fromkeys((operator.matmul, torch.matmul, Tensor.matmul), _dot),
 }

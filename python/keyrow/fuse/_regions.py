@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from keyrow.fuse._roles import Role, facts, is_part
-from keyrow.fuse._tracing import example
+from keyrow.fuse._roles import Role, facts
+from keyrow.fuse._tracing import example, is_part
 
 # Bounds the time that one kernel takes to compile.
 _MOST_NODES = 96
@@ -99,11 +99,14 @@ def pays_beside_inductor(region: Region) -> bool:
     if isinstance(total := sum(loaded), int) and total < _FEWEST_ELEMENTS:
         return False
     # Rows that would be written out only for Inductor to loop over, it had better load itself.
-    return all(
-        all(map(_needs_memory, set(n.users).difference(region.nodes)))
-        for n in region.outputs
-        if any(statically_known_true(example(n).numel() >= count) for count in loaded)
-    ) or len(region.outputs) > 1
+    return (
+        all(
+            all(map(_needs_memory, set(n.users).difference(region.nodes)))
+            for n in region.outputs
+            if any(statically_known_true(example(n).numel() >= count) for count in loaded)
+        )
+        or len(region.outputs) > 1
+    )
 
 
 def _loaded(node: fx.Node) -> Any:

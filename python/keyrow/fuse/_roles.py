@@ -3,6 +3,7 @@
 import enum
 import operator
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import SymBool, SymFloat, SymInt, Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -16,6 +17,7 @@ from keyrow.fuse._tracing import (
     Trace,
     example,
     function_of,
+    is_part,
     trace,
 )
 
@@ -59,12 +61,6 @@ def facts(node: fx.Node) -> Facts:
 _ADDED = Facts()
 
 
-def is_part(node: fx.Node) -> bool:
-    """Tell whether the node picks one of the results of another."""
-    source = node.args[0] if node.target is operator.getitem else None
-    return isinstance(source, fx.Node) and isinstance(example(source), tuple | list)
-
-
 def symbols_before(node: fx.Node) -> dict[str, fx.Node]:
     """Return the nodes that the node may use for symbolic numbers."""
     nodes = (*node.graph.find_nodes(op="placeholder"), *node.all_input_nodes)
@@ -77,6 +73,10 @@ def assign_roles(graph: fx.Graph) -> bool:
     # Subclasses and function transforms have rules of their own for each operation.
     if not tensors or any(type(x) is not FakeTensor for x in tensors):
         return False
+    # Dynamo leaves the queries that it has answered, and each would keep a tensor in memory.
+    for node in reversed(graph.nodes):
+        if not node.users and (node.target in (getattr, "size", "numel") or is_part(node)):
+            graph.erase_node(node)
     try:
         for node in graph.nodes:
             node.meta["keyrow"] = _examine(node, tensors[0].fake_mode)  # type: ignore[attr-defined]
@@ -120,6 +120,7 @@ def _examine_lookup(node: fx.Node, lookup: Lookup) -> Facts:
 
 def _drop_mutation(node: fx.Node, mode: FakeTensorMode) -> None:
     """Turn `x += y` or `x.mul_(y)` into its pure form, if nothing else sees x."""
+    target: Any
     if node.op == "call_method" and str(node.target).endswith("_"):
         target = str(node.target)[:-1]
         function = getattr(Tensor, target, None)

@@ -62,6 +62,12 @@ def example(node: fx.Node) -> Any:
     return node.meta.get("example_value")
 
 
+def is_part(node: fx.Node) -> bool:
+    """Tell whether the node picks one of the results of another."""
+    source = node.args[0] if node.target is operator.getitem else None
+    return isinstance(source, fx.Node) and isinstance(example(source), tuple | list)
+
+
 def function_of(node: fx.Node) -> Any:
     return getattr(Tensor, str(node.target), None) if node.op == "call_method" else node.target
 
@@ -84,16 +90,17 @@ def trace(node: fx.Node, function: Any, mode: FakeTensorMode) -> Trace:
             raise ImpureError from error
 
 
-def _is_pure(op: Any, args: Any) -> bool:
+def _is_pure(op: Any, args: Any, writes_own: bool) -> bool:
     if op is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on data.
         return all(i is None or i.dtype in (torch.int32, torch.int64) for i in args[1])
     # Batch norm's schema does not own up to its running statistics.
-    return not (op._schema.is_mutable or _UNSAFE & set(op.tags) or "batch_norm" in op.name())
+    writes = (op._schema.is_mutable and not writes_own) or "batch_norm" in op.name()
+    return not writes and _UNSAFE.isdisjoint(op.tags)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[Call] = []
 
     def __torch_dispatch__(
@@ -101,7 +108,10 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         if torch.Tag.inplace_view in func.tags:
             raise ReshapedInPlaceError
-        if not _is_pure(func, args):
+        # Some functions write to a copy that they made.
+        own = [call.result for call in self.calls if call.name == "clone"]
+        writes_own = func.name().split(".")[0].endswith("_") and any(x is args[0] for x in own)
+        if not _is_pure(func, args, writes_own):
             raise ImpureError
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor | tuple | list):

@@ -32,9 +32,9 @@ def is_traceable(keys: object) -> bool:
 
 def traced_lookup(handle: Any, keys: Tensor, insert: bool) -> Tensor:
     lookup = torch.ops.keyrow.lookup.default
-    rows: list[Tensor]
-    rows = lookup(handle, handle._keyrow_token, keys, insert, *handle._keyrow_traits, "", "", [])
-    return rows[0]
+    token, traits = handle._keyrow_token, handle._keyrow_traits
+    rows: Tensor = lookup(handle, token, keys, insert, *traits, "", "", [])[0]
+    return rows
 
 
 @dataclass

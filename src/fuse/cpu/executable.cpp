@@ -29,8 +29,9 @@ std::shared_ptr<void> allocate(std::size_t bytes, bool zeroed) {
   const auto buffer = std::make_shared<Buffer<std::byte>>(bytes);
   std::byte* const data = buffer->data();
   if (zeroed) {
-    parallel_for(bytes, std::size_t{1} << 18,
-                 [=](std::size_t begin, std::size_t end) { std::memset(data + begin, 0, end - begin); });
+    parallel_for(bytes, std::size_t{1} << 18, [=](std::size_t begin, std::size_t end) {
+      std::memset(data + begin, 0, end - begin);
+    });
   }
   return {buffer, data};
 }
@@ -40,7 +41,10 @@ std::shared_ptr<void> allocate(std::size_t bytes, bool zeroed) {
 class Executable::Call {
  public:
   Call(const Plan& plan, std::span<const Array> inputs, std::vector<Index> numbers)
-      : plan_(plan), numbers_(std::move(numbers)), pointers_(plan.buffers.size()), owners_(plan.buffers.size()) {
+      : plan_(plan),
+        numbers_(std::move(numbers)),
+        pointers_(plan.buffers.size()),
+        owners_(plan.buffers.size()) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       pointers_[i] = const_cast<void*>(inputs[i].data);
       const Storage& buffer = plan.buffers[i];
@@ -114,7 +118,8 @@ class Executable::Call {
     for (const Nest& nest : stage.nests) work += nest.work(numbers_);
     const Index size = whole.end[axis];
     const Index most = threads == 1 || stage.owned_axis ? threads : 8 * threads;
-    auto count = static_cast<Index>(std::min(work / grain, static_cast<double>(std::min(size, most))));
+    auto count =
+        static_cast<Index>(std::min(work / grain, static_cast<double>(std::min(size, most))));
     count = count > threads ? count - (count % threads) : std::max<Index>(count, 1);
     parallel_tasks(count, [&](std::size_t task) {
       Box part = whole;
@@ -150,9 +155,11 @@ class Executable::Call {
 
   [[noreturn]] void report(const Fault& fault) const {
     const auto [what, node] = plan_.checks[fault.check];
-    const std::string where = ", at node %" + std::to_string(node) + " = " + text(plan_.graph[node]);
+    const std::string where =
+        ", at node %" + std::to_string(node) + " = " + text(plan_.graph[node]);
     if (what == Check::index) {
-      fail<std::out_of_range>("index ", fault.value, " is out of range for size ", fault.limit, where);
+      fail<std::out_of_range>("index ", fault.value, " is out of range for size ", fault.limit,
+                              where);
     }
     if (what == Check::divisor) fail<DivisionByZero>("integer division by zero", where);
     fail("offsets must start at 0, never decrease, and stay within the input", where);
@@ -177,7 +184,8 @@ bool Executable::accepts(std::span<const Array> inputs) const {
   return true;
 }
 
-std::vector<Result> Executable::run(std::span<const Array> inputs, std::vector<Index> numbers) const {
+std::vector<Result> Executable::run(std::span<const Array> inputs,
+                                    std::vector<Index> numbers) const {
   Call call(plan_, inputs, std::move(numbers));
   for (std::size_t i = 0; i < stages_.size(); ++i) call.run(i, stages_[i]);
   return call.results();

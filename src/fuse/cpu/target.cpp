@@ -24,7 +24,9 @@ Whole power(Whole x, Whole y) {
 
 kernel::Host host() {
   using namespace reg::core;
-  const auto erased = [](auto* function) { return reinterpret_cast<kernel::Host::Function>(function); };
+  const auto erased = [](auto* function) {
+    return reinterpret_cast<kernel::Host::Function>(function);
+  };
   return {
       .exp = erased(unary<exp<Register>>),
       .exp2 = erased(unary<exp2<Register>>),

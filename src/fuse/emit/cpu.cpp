@@ -47,7 +47,8 @@ class StageEmitter {
   Range range(std::size_t i) {
     const Loop& loop = nest_->loops[i];
     const auto number = static_cast<std::int64_t>(i);
-    if (i < stage_.shared) return {printer_.print(terms_.begin(number)), printer_.print(terms_.end(number))};
+    if (i < stage_.shared)
+      return {printer_.print(terms_.begin(number)), printer_.print(terms_.end(number))};
     if (loop.begin != nullptr) return {printer_.variable(loop.begin), printer_.variable(loop.end)};
     return {"0", printer_.print(terms_.size(loop.size))};
   }
@@ -58,11 +59,15 @@ class StageEmitter {
       if (i == nest_->row) continue;
       const auto [begin, end] = range(i);
       const std::string name = "i" + std::to_string(i);
-      scopes_.open("for (Index " + name + " = " + begin + "; " + name + " < " + end + "; ++" + name + ") {", bit(i));
+      scopes_.open(
+          "for (Index " + name + " = " + begin + "; " + name + " < " + end + "; ++" + name + ") {",
+          bit(i));
     }
   }
 
-  [[nodiscard]] bool has_long_row() const { return nest_->row && is_long(nest_->loops[*nest_->row]); }
+  [[nodiscard]] bool has_long_row() const {
+    return nest_->row && is_long(nest_->loops[*nest_->row]);
+  }
 
   [[nodiscard]] Dim row_size() const {
     return !nest_->row ? 1 : has_long_row() ? kernel::block : nest_->loops[*nest_->row].size;
@@ -71,8 +76,10 @@ class StageEmitter {
   void open_strips(const std::optional<Range>& block = {}) {
     if (!nest_->row) return;
     const Dim size = row_size();
-    const bool unrolls = size <= longest_unrolled_row && nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
-    std::string head = "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
+    const bool unrolls = size <= longest_unrolled_row &&
+                         nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
+    std::string head =
+        "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
     if (has_long_row()) {
       const auto [begin, end] = block ? *block : range(*nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
@@ -186,7 +193,8 @@ class StageEmitter {
   void assign(const Write& write, Expr target, std::string value) {
     const Dtype dtype = plan_.buffers[target->number].dtype;
     if (dtype != target->type) value = "narrow<" + cpp_type(dtype) + ">(" + value + ")";
-    scopes_.line(printer_.element(target) + (write.combine == Op::scatter_add ? " += " : " = ") + value + ";");
+    scopes_.line(printer_.element(target) + (write.combine == Op::scatter_add ? " += " : " = ") +
+                 value + ";");
   }
 
   Plan& plan_;
@@ -200,7 +208,8 @@ class StageEmitter {
 }  // namespace
 
 std::string emit_cpu(Plan& plan) {
-  std::string source = "#include <keyrow/fuse/kernel.h>\n\nkeyrow::fuse::kernel::Host keyrow_host;\n\n";
+  std::string source =
+      "#include <keyrow/fuse/kernel.h>\n\nkeyrow::fuse::kernel::Host keyrow_host;\n\n";
   source += "namespace keyrow::fuse::kernel {\n\n";
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";

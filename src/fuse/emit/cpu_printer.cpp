@@ -16,29 +16,43 @@ constexpr std::size_t longest_inline = 36;
 std::string literal(Expr e) {
   if (e->type == Dtype::float32) {
     const auto value = std::bit_cast<float>(static_cast<std::uint32_t>(e->number));
-    if (!std::isfinite(value)) return "std::bit_cast<float>(" + std::to_string(static_cast<std::uint32_t>(e->number)) + "U)";
+    if (!std::isfinite(value))
+      return "std::bit_cast<float>(" + std::to_string(static_cast<std::uint32_t>(e->number)) + "U)";
     char digits[32];  // The shortest that read back as the same bits.
     const std::string text(digits, std::to_chars(digits, std::end(digits), value).ptr);
     return text + (text.find_first_of(".e") == std::string::npos ? ".0F" : "F");
   }
-  if (e->type == Dtype::int32) return e->number == INT32_MIN ? "INT32_MIN" : std::to_string(e->number);
+  if (e->type == Dtype::int32)
+    return e->number == INT32_MIN ? "INT32_MIN" : std::to_string(e->number);
   return e->number == INT64_MIN ? "INT64_MIN" : std::to_string(e->number) + "L";
 }
 
 const char* infix(Op op) {
   switch (op) {
-    case Op::add: return " + ";
-    case Op::sub: return " - ";
-    case Op::mul: return " * ";
-    case Op::div: return " / ";
-    case Op::bitwise_and: return " & ";
-    case Op::bitwise_or: return " | ";
-    case Op::bitwise_xor: return " ^ ";
-    case Op::eq: return " == ";
-    case Op::ne: return " != ";
-    case Op::lt: return " < ";
-    case Op::le: return " <= ";
-    default: return nullptr;
+    case Op::add:
+      return " + ";
+    case Op::sub:
+      return " - ";
+    case Op::mul:
+      return " * ";
+    case Op::div:
+      return " / ";
+    case Op::bitwise_and:
+      return " & ";
+    case Op::bitwise_or:
+      return " | ";
+    case Op::bitwise_xor:
+      return " ^ ";
+    case Op::eq:
+      return " == ";
+    case Op::ne:
+      return " != ";
+    case Op::lt:
+      return " < ";
+    case Op::le:
+      return " <= ";
+    default:
+      return nullptr;
   }
 }
 
@@ -55,7 +69,8 @@ bool is_atom(const std::string& text) {
 // Registers have no instruction for these, or no room for their operands.
 bool is_scalar_only(Expr e) {
   if (e->kind != Kind::operation || e->operands.back()->type == Dtype::int64) return true;
-  return (e->op >= Op::remainder && e->op <= Op::shift_right) || (e->op == Op::cast && !is_float(e->type));
+  return (e->op >= Op::remainder && e->op <= Op::shift_right) ||
+         (e->op == Op::cast && !is_float(e->type));
 }
 
 }  // namespace
@@ -74,21 +89,25 @@ bool Printer::is_register(Expr e) const {
 std::string Printer::print(Expr e) {
   if (const std::string* const name = scopes_.name_of(e)) return *name;
   if (e->kind == Kind::constant) return literal(e);
-  if (e->kind == Kind::counter) return e->number == lane_loop ? "k" : "i" + std::to_string(e->number);
+  if (e->kind == Kind::counter)
+    return e->number == lane_loop ? "k" : "i" + std::to_string(e->number);
   if (e->kind == Kind::number || e->kind == Kind::bound) return argument(e);
   if (e->kind == Kind::after && !is_register(e)) {
     print(e->operands[1]);
     return print(e->operands[0]);
   }
   std::string text = render(e);
-  const bool cheap = e->kind == Kind::lane || (e->kind == Kind::operation && facts(e->op).cost <= 2);
+  const bool cheap =
+      e->kind == Kind::lane || (e->kind == Kind::operation && facts(e->op).cost <= 2);
   if (cheap && text.size() <= longest_inline) return text;
   return scopes_.declare(e, new_name(), text);
 }
 
 std::string Printer::variable(Expr e) {
   const std::string text = print(e);
-  return e->kind == Kind::constant || scopes_.name_of(e) != nullptr ? text : scopes_.declare(e, new_name(), text);
+  return e->kind == Kind::constant || scopes_.name_of(e) != nullptr
+             ? text
+             : scopes_.declare(e, new_name(), text);
 }
 
 std::string Printer::argument(Expr e) {
@@ -109,11 +128,16 @@ std::string Printer::render(Expr e) {
       const std::string stored = element(e);
       return plan_.buffers[e->number].dtype == e->type ? stored : "widen(" + stored + ")";
     }
-    case Kind::checked: return call("checked", e->operands) + ", " + number + ")";
-    case Kind::wrapped: return call("wrapped", e->operands) + ", " + number + ")";
-    case Kind::nonzero: return call("nonzero", e->operands) + ", " + number + ")";
-    case Kind::lane: return call("lane", e->operands) + ", at, k)";
-    default: return operation(e);
+    case Kind::checked:
+      return call("checked", e->operands) + ", " + number + ")";
+    case Kind::wrapped:
+      return call("wrapped", e->operands) + ", " + number + ")";
+    case Kind::nonzero:
+      return call("nonzero", e->operands) + ", " + number + ")";
+    case Kind::lane:
+      return call("lane", e->operands) + ", at, k)";
+    default:
+      return operation(e);
   }
 }
 
@@ -155,12 +179,13 @@ std::string Printer::operand(Expr e) {
 std::string Printer::buffer(std::int64_t number) {
   const Storage& storage = plan_.buffers[number];
   const std::string name = "b" + std::to_string(number);
-  const std::string type = (storage.place == Place::input ? "const " : "") + cpp_type(storage.dtype);
+  const std::string type =
+      (storage.place == Place::input ? "const " : "") + cpp_type(storage.dtype);
   if (declared_.insert(number).second) {
     scopes_.outermost_line(storage.place == Place::registers
-                                ? type + " " + name + ";"
-                                : "auto* const " + name + " = static_cast<" + type +
-                                      "*>(launch.buffers[" + std::to_string(number) + "]);");
+                               ? type + " " + name + ";"
+                               : "auto* const " + name + " = static_cast<" + type +
+                                     "*>(launch.buffers[" + std::to_string(number) + "]);");
   }
   return name;
 }
@@ -190,7 +215,8 @@ std::string Printer::element(Expr load) {
   // Given one sum, GCC would keep a separate offset for each lane.
   const Bits loops = has(load->loops, lane_loop) ? bit(lane_loop) : ~Bits{0};
   const std::string start = pointer(load, loops);
-  return (is_atom(start) ? start : "(" + start + ")") + "[" + print(offset(load, loops, true)) + "]";
+  return (is_atom(start) ? start : "(" + start + ")") + "[" + print(offset(load, loops, true)) +
+         "]";
 }
 
 // Integers and loads are redone as scalars. Float arithmetic stays in registers.

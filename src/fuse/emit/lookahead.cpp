@@ -15,14 +15,17 @@ std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
   std::erase_if(loads, [&](Expr e) {
     return e->kind != Kind::load || !is_contiguous(plan, e, *nest.row) ||
            plan.buffers[e->number].place > Place::workspace ||
-           std::ranges::none_of(e->operands, [](Expr at) { return is_index_check(at) && at->loops != 0; });
+           std::ranges::none_of(e->operands,
+                                [](Expr at) { return is_index_check(at) && at->loops != 0; });
   });
   return loads;
 }
 
 // Nests number their loops differently, so this goes by the buffer and the node that indexes it.
 bool same_rows(Expr a, Expr b) {
-  const auto check = [](Expr load) { return (*std::ranges::find_if(load->operands, is_index_check))->number; };
+  const auto check = [](Expr load) {
+    return (*std::ranges::find_if(load->operands, is_index_check))->number;
+  };
   return a->number == b->number && check(a) == check(b);
 }
 
@@ -112,7 +115,9 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
     const Storage& buffer = plan.buffers[load->number];
     const Bits loops = load->loops & ~bit(*nest.row);
     const bool flat = std::ranges::all_of(subexpressions({load}), [&](Expr e) {
-      const auto counts = [&](Expr at) { return at->kind == Kind::counter && (at->loops & loops) != 0; };
+      const auto counts = [&](Expr at) {
+        return at->kind == Kind::counter && (at->loops & loops) != 0;
+      };
       return std::ranges::none_of(e->operands, counts) || is_flat(plan, nest, e, loops);
     });
     const auto later = (flat ? run_on : advance)(terms, nest, loops, turns);
@@ -132,7 +137,8 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
       ahead.operands[j] = at;
       bytes = terms.apply(Op::mul, {bytes, terms.size(buffer.shape[j])});
     }
-    found.push_back({terms.make(ahead), terms.apply(Op::lt, {terms.constant(cached_bytes), bytes})});
+    found.push_back(
+        {terms.make(ahead), terms.apply(Op::lt, {terms.constant(cached_bytes), bytes})});
   }
   return found;
 }

@@ -73,7 +73,7 @@ fs::path private_folder() {
   std::error_code ignored;
   fs::create_directories(folder.parent_path(), ignored);
   mkdir(folder.c_str(), S_IRWXU);
-  struct stat status {};
+  struct stat status{};
   if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
       status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
     fail<std::runtime_error>("the kernel cache ", folder, " must be a folder that only you can ",
@@ -84,7 +84,8 @@ fs::path private_folder() {
 
 Command compiler() {
   const std::string chosen = environment("CXX");
-  for (const std::string& choice : chosen.empty() ? Command{"c++", "g++", "clang++"} : Command{chosen}) {
+  for (const std::string& choice :
+       chosen.empty() ? Command{"c++", "g++", "clang++"} : Command{chosen}) {
     Command command = split(choice, ' ');
     if (!command.empty()) command[0] = find_program(command[0]);
     if (!command.empty() && !command[0].empty()) return command;
@@ -140,7 +141,8 @@ Outcome compile(Command command, const Command& more, const Draft& result) {
 void precompile(const Command& command, const fs::path& header) {
   // Only to save work: ranks that race would each build the same file.
   const int folder = open(header.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
-  const std::shared_ptr<void> closer(nullptr, [=](void*) { flock(folder, LOCK_UN), close(folder); });
+  const std::shared_ptr<void> closer(nullptr,
+                                     [=](void*) { flock(folder, LOCK_UN), close(folder); });
   flock(folder, LOCK_EX);
   if (!fs::exists(header)) {
     const Draft text(header);
@@ -188,7 +190,8 @@ void build(const Command& command, const fs::path& header, const std::string& so
 
 std::string cache_folder() {
   if (std::string chosen = environment("KEYROW_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/keyrow";
+  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty())
+    return base + "/keyrow";
   if (const std::string home = environment("HOME"); !home.empty()) return home + "/.cache/keyrow";
   fail<std::runtime_error>("HOME is not set, so set KEYROW_CACHE_DIR to a folder for kernels");
 }

@@ -1,4 +1,5 @@
-// The kernel cache: shared libraries that the system's compiler built, by a hash of all they depend on.
+// The kernel cache: shared libraries that the system's compiler built, by a hash of all they depend
+// on.
 #pragma once
 
 #include <filesystem>

@@ -23,7 +23,8 @@ std::filesystem::path find_program(const std::string& name) {
 
 Outcome run_program(const std::vector<std::string>& arguments) {
   std::vector<char*> pointers(arguments.size() + 1);
-  for (std::size_t i = 0; i < arguments.size(); ++i) pointers[i] = const_cast<char*>(arguments[i].c_str());
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    pointers[i] = const_cast<char*>(arguments[i].c_str());
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
   posix_spawn_file_actions_t actions;

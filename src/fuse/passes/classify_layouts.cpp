@@ -11,7 +11,9 @@ bool is_empty(const Array& array) {
   return std::ranges::count(std::span(array.shape).first(array.rank), 0) != 0;
 }
 
-bool tells(const Array& array, std::size_t axis) { return array.shape[axis] > 1 && !is_empty(array); }
+bool tells(const Array& array, std::size_t axis) {
+  return array.shape[axis] > 1 && !is_empty(array);
+}
 
 Layout layout_of(const Array& array, Bits varies) {
   Layout layout{varies};
@@ -45,7 +47,9 @@ void classify_layouts(Plan& plan, std::span<const Array> inputs) {
     const Layout layout = layout_of(inputs[i], real_axes(node.shape) & ~zero);
     plan.buffers.push_back({id, Place::input, node.dtype, node.shape, layout});
     plan.note("input %", id, " is ",
-              !layout.compact ? "strided" : zero != 0 ? "zero-stride compact" : "dense");
+              !layout.compact ? "strided"
+              : zero != 0     ? "zero-stride compact"
+                              : "dense");
   }
 }
 
@@ -57,7 +61,8 @@ bool fits(const Storage& buffer, const Array& array) {
     if (has(assumed.varies, j) ? has(zero, j) : array.shape[j] != 1 && !has(zero, j)) return false;
   }
   const Layout found = layout_of(array, assumed.varies);
-  return (found.compact || !assumed.compact) && (found.unit == assumed.unit || is_empty(array) ||
+  return (found.compact || !assumed.compact) &&
+         (found.unit == assumed.unit || is_empty(array) ||
           array.shape[std::bit_width(assumed.varies) - 1] == 1);
 }
 

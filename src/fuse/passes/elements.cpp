@@ -31,7 +31,8 @@ Expr Elements::compute(int id, const Coordinates& at) {
   if (node.op == Op::size) return terms_.size(plan_.graph[node.operands[0]].shape[0]);
   if (node.op == Op::constant) {
     if (is_float(node.dtype)) return terms_.constant(node.number, Dtype::float32);
-    if (node.dtype == Dtype::boolean) return terms_.constant(node.number != 0 ? 1 : 0, Dtype::int32);
+    if (node.dtype == Dtype::boolean)
+      return terms_.constant(node.number != 0 ? 1 : 0, Dtype::int32);
     return terms_.cast(terms_.constant(node.number), node.dtype);
   }
 
@@ -72,8 +73,9 @@ Coordinates Elements::address(int id, const Coordinates& at) {
     if (node.axes[j] >= 0 || node.op == Op::view) {
       address.push_back(node.axes[j] >= 0 ? at[node.axes[j]] : terms_.constant(0));
     } else {
-      address.push_back(check(node.number == 1 ? Kind::wrapped : Kind::checked, Check::index, id,
-                              {terms_.cast(read(*index++, at), Dtype::int64), terms_.size(shape[j])}));
+      address.push_back(
+          check(node.number == 1 ? Kind::wrapped : Kind::checked, Check::index, id,
+                {terms_.cast(read(*index++, at), Dtype::int64), terms_.size(shape[j])}));
     }
   }
   return address;
@@ -95,7 +97,8 @@ Loop Elements::bag(int id, Expr number, Dim size) {
   const Expr last = of(Op::sub, terms_.size(plan_.graph[offsets].shape[0]), one);
   const Expr next = offset(of(Op::minimum, of(Op::add, number, one), last));
   const Expr end = terms_.apply(Op::where, {of(Op::lt, number, last), next, total});
-  return {size, begin, of(Op::add, begin, at_most(of(Op::sub, end, begin), of(Op::sub, total, begin)))};
+  return {size, begin,
+          of(Op::add, begin, at_most(of(Op::sub, end, begin), of(Op::sub, total, begin)))};
 }
 
 Expr Elements::check(Kind kind, Check::What what, int id, std::vector<Expr> operands) {

@@ -55,7 +55,8 @@ std::size_t shareable(const Stage& stage, const Nest& nest, const std::vector<Ex
 
 // Rows can be fetched ahead only if their indices are known ahead.
 bool indexes_rows_by(const Stage& stage, const Nest& nest, std::vector<Expr> terms) {
-  std::erase_if(terms, [&](Expr e) { return !is_index_check(e) || !nest.row || has(e->loops, *nest.row); });
+  std::erase_if(
+      terms, [&](Expr e) { return !is_index_check(e) || !nest.row || has(e->loops, *nest.row); });
   return needs(subexpressions(terms), stage);
 }
 
@@ -89,8 +90,9 @@ void divide(Stage& stage) {
   }
   if (stage.shared != 0 || !scatters(nest)) return;
   const std::vector<Expr>& at = nest.writes[0].target->operands;
-  const auto index = std::ranges::find_if(
-      at, [&](Expr e) { return is_index_check(e) && e->loops != 0 && nest.row && !has(e->loops, *nest.row); });
+  const auto index = std::ranges::find_if(at, [&](Expr e) {
+    return is_index_check(e) && e->loops != 0 && nest.row && !has(e->loops, *nest.row);
+  });
   if (index != at.end()) stage.owned_axis = index - at.begin();
 }
 

@@ -21,7 +21,8 @@ class Keeper {
       const Node& node = graph_[id];
       if (plan_.kind == Template::simd && node.op == Op::gather) source(id);
       if (plan_.kind == Template::simd && node.op == Op::view) repeated(id);
-      const bool has_loops = is_reduction(node.op) || node.op == Op::scatter_add || node.op == Op::spread;
+      const bool has_loops =
+          is_reduction(node.op) || node.op == Op::scatter_add || node.op == Op::spread;
       const bool computes = is_elementwise(node.op) || node.op == Op::gather;
       kept_[id] = has_loops || (computes && plan_.kind == Template::staged);
     }

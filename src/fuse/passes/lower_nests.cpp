@@ -13,12 +13,14 @@ constexpr double lanes = 8;
 // Of one element, where an operation on full registers counts 1.
 double cost(const Plan& plan, const Nest& nest) {
   const Dim size = nest.row ? nest.loops[*nest.row].size : 1;
-  const double unit = lanes / (is_fixed(size) ? std::clamp<double>(static_cast<double>(size), 1, lanes) : lanes);
+  const double unit =
+      lanes / (is_fixed(size) ? std::clamp<double>(static_cast<double>(size), 1, lanes) : lanes);
   double total = unit;
   for (const Expr e : nest.touched()) {
     if (nest.row && !has(e->loops, *nest.row)) continue;
     if (e->kind == Kind::operation) total += facts(e->op).cost * unit;
-    if (e->kind == Kind::load) total += nest.row && is_contiguous(plan, e, *nest.row) ? unit : lanes;
+    if (e->kind == Kind::load)
+      total += nest.row && is_contiguous(plan, e, *nest.row) ? unit : lanes;
   }
   return total;
 }
@@ -26,7 +28,12 @@ double cost(const Plan& plan, const Nest& nest) {
 class Lowering {
  public:
   Lowering(Plan& plan, const std::vector<Bits>& varies, const std::vector<bool>& kept)
-      : plan_(plan), graph_(plan.graph), varies_(varies), kept_(kept), elements_(plan), uses_(kept.size()) {
+      : plan_(plan),
+        graph_(plan.graph),
+        varies_(varies),
+        kept_(kept),
+        elements_(plan),
+        uses_(kept.size()) {
     for (const Node& node : graph_.nodes()) {
       for (const int operand : node.operands) ++uses_[operand];
     }
@@ -97,7 +104,8 @@ class Lowering {
     Axes followed;
     std::ranges::copy_if(node.axes, std::back_inserter(followed),
                          [&](int axis) { return axis >= 0 && node.shape[axis] != 1; });
-    return std::ranges::is_sorted(followed) && std::ssize(followed) == std::popcount(real_axes(node.shape));
+    return std::ranges::is_sorted(followed) &&
+           std::ssize(followed) == std::popcount(real_axes(node.shape));
   }
 
   void copy(int id, int buffer) {
@@ -118,7 +126,8 @@ class Lowering {
   }
 
   // A loop for each of the axes, with the row last.
-  void add_loops(Nest& nest, Coordinates& at, const Shape& shape, Bits axes, std::optional<int> row) {
+  void add_loops(Nest& nest, Coordinates& at, const Shape& shape, Bits axes,
+                 std::optional<int> row) {
     for (int j = 0; j < std::ssize(shape); ++j) {
       if (has(axes, j) && j != row) at[j] = add_loop(nest, {shape[j]});
     }

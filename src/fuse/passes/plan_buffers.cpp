@@ -62,7 +62,8 @@ void plan_buffers(Plan& plan) {
   auto slot = static_cast<std::int64_t>(plan.graph.dim_count());
   for (Storage& buffer : plan.buffers) {
     set_strides(buffer, plan.terms, slot);
-    constexpr const char* homes[] = {"", "its output", "a workspace", "a scratch tile", "a register"};
+    constexpr const char* homes[] = {"", "its output", "a workspace", "a scratch tile",
+                                     "a register"};
     if (buffer.place == Place::input) continue;
     plan.note("%", buffer.node, " is written to ", homes[static_cast<int>(buffer.place)]);
   }

@@ -49,7 +49,9 @@ def assert_matches(fn, args, compiled, wide_fn=None, terms=64):
     floats = [x for x in (*args, *eager) if isinstance(x, torch.Tensor) and x.is_floating_point()]
     epsilon = max((torch.finfo(x.dtype).eps for x in floats), default=0)
     bound = 2 * epsilon + terms * torch.finfo(torch.float32).eps
-    for i, (found, *references) in enumerate(zip(results(compiled, args), eager, exact, strict=True)):
+    for i, (found, *references) in enumerate(
+        zip(results(compiled, args), eager, exact, strict=True)
+    ):
         assert (found.dtype, found.shape) == (references[0].dtype, references[0].shape), i
         near = torch.zeros(found.shape, dtype=torch.bool)
         for reference in references:

@@ -24,7 +24,12 @@ SMOOTH = [
 EXACT_PAIRS = ["({} + {})", "({} - {})", "({} * {})", "torch.maximum({}, {})", "{}.minimum({})"]
 JUMP_PAIRS = ["({} <= {})", "({} != {})", "{}.logical_xor({})", "{}.copysign({} + 0.125)"]
 JUMP_PAIRS += ["torch.where({1} > 0, {0}, {1})", "{}.masked_fill({} == 1, 2)", "({} & {})"]
-JUMP_PAIRS += ["({} // ({}.abs() + 1))", "({} ^ {})", "({} >> {}.abs())", "{}.fmod({}.abs() + 1)"]
+JUMP_PAIRS += [
+    "({} // ({}.abs() + 1))",
+    "({} ^ {})",
+    "({} * 1 >> {}.abs() * 1)",
+    "{}.fmod({}.abs() + 1)",
+]
 SMOOTH_PAIRS = ["({} / ({}.abs() + 1))", "({}.abs() + 0.5).pow({} * 1.0)"]
 
 
@@ -103,7 +108,9 @@ class Generator:
         return x if result == y else result
 
     def side(self, shape):
-        return [1 if self.chance(0.3) else size for size in shape][self.rng.randint(0, len(shape)) // 2 :]
+        return [1 if self.chance(0.3) else size for size in shape][
+            self.rng.randint(0, len(shape)) // 2 :
+        ]
 
     def index(self, shape, size, wraps=False, dtypes=(torch.int64, torch.int32)):
         dtype = self.rng.choice(dtypes)
@@ -112,7 +119,11 @@ class Generator:
         if kind > 3 or not shape:
             return i
         j = self.input(self.side(shape) or [1], dtype, 0, size)
-        forms = [f"({{}} * 7 + {{}}) % {size}", "torch.maximum({}, {})", "torch.where({0} < 1, {1}, {0})"]
+        forms = [
+            f"({{}} * 7 + {{}}) % {size}",
+            "torch.maximum({}, {})",
+            "torch.where({0} < 1, {1}, {0})",
+        ]
         return self.emit([*forms, "(({} + {}).abs() * 0.25).long()"][kind], i, j)
 
     def load(self):
@@ -123,7 +134,11 @@ class Generator:
         shape[axis] = size = max(shape[axis], 1)
         x = self.input(shape, self.rng.choice(FLOATS) if kind == "bag" else self.dtype())
         if kind != "bag" and self.chance(0.3):
-            x = self.unary(x) if self.chance(0.6) else self.binary(x, self.input(self.side(shape), self.dtype()))
+            x = (
+                self.unary(x)
+                if self.chance(0.6)
+                else self.binary(x, self.input(self.side(shape), self.dtype()))
+            )
         picked = self.shape(self.rng.randint(1, 2 if rank > 2 else 3))
         while math.prod(picked) * math.prod(shape) > 200_000 * size:
             picked[picked.index(max(picked))] = 3
@@ -136,13 +151,18 @@ class Generator:
             padding = self.rng.choice([None, None, 0, -1])
             return self.emit(f"F.embedding({{1}}, {{0}}, {padding})", x, self.index(picked, size))
         if kind == "pair" and shape[axis + 1]:
-            indices = self.index(picked, size), self.index(self.side(picked) or [1], shape[axis + 1])
+            indices = (
+                self.index(picked, size),
+                self.index(self.side(picked) or [1], shape[axis + 1]),
+            )
             return self.emit(f"{{}}[{skip}{{}}, {{}}]", x, *indices)
         if kind == "bag":
             return self.bag(x, picked[0], size)
         picked = [self.rng.randint(min(n, 1), n) if self.chance(0.3) else n for n in shape]
         picked[axis] = self.rng.choice(SIZES)
-        return self.emit(f"{{}}.gather({axis}, {{}})", x, self.index(picked, size, dtypes=[torch.int64]))
+        return self.emit(
+            f"{{}}.gather({axis}, {{}})", x, self.index(picked, size, dtypes=[torch.int64])
+        )
 
     def bag(self, table, count, size):
         mode = self.rng.choice(["sum", "mean", "max"])
@@ -150,7 +170,8 @@ class Generator:
             return self.emit("{}[{}]", table, self.index([count], size))
         shape = [count] if self.chance(0.7) else [count, self.rng.choice(SIZES)]
         names = [table, self.index(shape, size, dtypes=[torch.int64])]
-        form = f"F.embedding_bag({{1}}, {{0}}, mode='{mode}', padding_idx={self.rng.choice([None, None, 0])}"
+        padding = self.rng.choice([None, None, 0])
+        form = f"F.embedding_bag({{1}}, {{0}}, mode='{mode}', padding_idx={padding}"
         if len(shape) == 1:
             last = self.chance(0.5)
             cuts = sorted(self.rng.randint(0, count) for _ in range(self.rng.choice(SIZES) - 1))
@@ -166,7 +187,8 @@ class Generator:
         axes = self.rng.sample(range(rank), self.rng.randint(1, rank))
         keep = self.chance(0.4)
         forms = [f"{{}}.sum({axes}, {keep})"] * 3 + [f"{{}}.mean({axes}, {keep})"]
-        forms += [f"({{}} * 1.0).softmax({axes[0]})", f"{{}}.norm(dim={axes}, keepdim={keep})"]
+        forms += [f"({{}} * 1.0).{self.rng.choice(['', 'log_'])}softmax({axes[0]})"]
+        forms += [f"{{}}.norm(dim={axes}, keepdim={keep})"]
         # PyTorch's gradient for a NaN factor depends on whether any other product has a zero.
         if self.values[x].shape[axes[0]] < 6 and not self.special:
             forms += [f"{{}}.prod({axes[0]}, {keep})"]

@@ -70,7 +70,13 @@ def compiled(model):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"dtype": "bfloat16", "rounding": "nearest"}, {"padding_key": 0}, {"admit_after": 3}, {"max_rows": 32}],
+    [
+        {},
+        {"dtype": "bfloat16", "rounding": "nearest"},
+        {"padding_key": 0},
+        {"admit_after": 3},
+        {"max_rows": 32},
+    ],
     ids=str,
 )
 def test_trains_like_eager(options):
@@ -82,10 +88,10 @@ def test_trains_beside_inductor():
 
 
 def test_rows_are_never_written_out():
-    (history, other) = keyrow.explain(Tower(), *batch()).kernels
-    for kernel in (history, other):
+    _target, attention, mean = keyrow.explain(Tower(), *batch()).kernels
+    for kernel in (attention, mean):
         assert kernel.stages == 1
-        assert "uint32" in kernel.graph
+        assert kernel.graph.startswith("%0 = input uint32[s0, s1]")
         assert sum("its output" in line for line in kernel.rewrites) == 1
         assert not any("workspace" in line for line in kernel.rewrites)
 

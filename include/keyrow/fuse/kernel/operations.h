@@ -67,8 +67,8 @@ KEYROW_INLINE auto call(Host::Function function, const V& x, const Vs&... rest) 
     __builtin_memcpy(&lanes, &given, sizeof given);
     return lanes;
   };
-  const Whole result =
-      reinterpret_cast<Whole (*)(Whole, decltype(whole(rest))...)>(function)(whole(x), whole(rest)...);
+  const Whole result = reinterpret_cast<Whole (*)(Whole, decltype(whole(rest))...)>(function)(
+      whole(x), whole(rest)...);
   if constexpr (n == 1) {
     return result[0];
   } else {
