@@ -54,7 +54,7 @@ class Terms {
     return make({Kind::constant, type, number});
   }
   Expr number(std::int64_t slot) { return make({Kind::number, Dtype::int64, slot}); }
-  Expr size(Dim dim) { return is_fixed(dim) ? constant(dim) : number(~dim); }
+  Expr size(Dim dim) { return is_fixed(dim) ? constant(dim) : number(number_of(dim)); }
   Expr counter(std::int64_t loop) { return make({Kind::counter, Dtype::int64, loop}); }
   Expr begin(std::int64_t loop) { return make({Kind::bound, Dtype::int64, 2 * loop}); }
   Expr end(std::int64_t loop) { return make({Kind::bound, Dtype::int64, (2 * loop) + 1}); }

@@ -158,7 +158,8 @@ class Backward {
   }
 
   void give(int id, std::optional<Value> g) {
-    if (g) totals_[id] = totals_[id] ? *totals_[id] + *g : *g;
+    auto& total = totals_[id];
+    if (g) total = total ? *total + *g : *g;
   }
 
   void run() {
@@ -170,7 +171,7 @@ class Backward {
   // Each load's gradient is scattered into the one array, after those of the other uses.
   Value total(int id) {
     const Node node = graph_[id];
-    Value sum = totals_[id] ? *totals_[id] : constant(graph_, node.dtype, 0, node.shape);
+    Value sum = totals_[id].value_or(constant(graph_, node.dtype, 0, node.shape));
     for (const auto& [load, g] : loads_[id]) {
       Node scatter{Op::scatter_add, node.dtype, node.shape, load.operands, load.axes, load.number};
       scatter.operands[0] = g.node;

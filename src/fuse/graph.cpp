@@ -53,7 +53,7 @@ Graph Graph::pruned(const std::vector<int>& outputs) const {
       if (is_fixed(dim)) continue;
       const Dim place = std::ranges::find(seen, dim) - seen.begin();
       if (place == std::ssize(seen)) seen.push_back(dim);
-      dim = ~place;
+      dim = dim_numbered(place);
     }
     ids[id] = graph.add(std::move(node));
   };

@@ -59,14 +59,18 @@ struct Write {
   std::optional<Op> combine;
 };
 
+// Comes after all loops, and nothing changes with it.
+inline constexpr std::size_t no_loop = 31;
+
 struct Nest {
   std::vector<Loop> loops;
-  std::size_t kept = 0;            // The loops from here on are reduced over.
-  std::size_t independent = 0;     // Turns of the loops before this one write different elements.
-  std::optional<std::size_t> row;  // The loop that lanes run along.
+  std::size_t kept = 0;         // The loops from here on are reduced over.
+  std::size_t independent = 0;  // Turns of the loops before this one write different elements.
+  std::size_t row = no_loop;    // The loop that lanes run along.
   std::vector<Write> writes;
   double cost = 0;  // Of an element.
 
+  [[nodiscard]] bool has_row() const { return row != no_loop; }
   // Each expression in it, the targets included.
   [[nodiscard]] std::vector<Expr> touched() const;
   // Its cost with these run-time numbers.
@@ -106,7 +110,7 @@ struct Plan {
 };
 
 inline std::int64_t size_at(Dim dim, std::span<const std::int64_t> numbers) {
-  return is_fixed(dim) ? dim : numbers[~dim];
+  return is_fixed(dim) ? dim : numbers[number_of(dim)];
 }
 
 // The axes whose size is not a fixed 1.

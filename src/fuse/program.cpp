@@ -50,7 +50,7 @@ std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> 
     }
     for (std::size_t j = 0; j < array.rank; ++j) {
       const Dim dim = node.shape[j];
-      if (!is_fixed(dim) && sizes[~dim] < 0) sizes[~dim] = array.shape[j];
+      if (!is_fixed(dim) && sizes[number_of(dim)] < 0) sizes[number_of(dim)] = array.shape[j];
       if (size_at(dim, sizes) != array.shape[j]) {
         fail_at(i, node.op, "axis ", j, " must have size ", size_at(dim, sizes), ", got ",
                 array.shape[j]);

@@ -10,7 +10,7 @@ namespace {
 
 // The number of a float constant is its bits, which are followed by the value for readers.
 std::string number_text(const Node& node) {
-  const std::string number = " " + std::to_string(node.number);
+  std::string number = " " + std::to_string(node.number);
   if (node.op != Op::constant) return node.op == Op::input || node.number == 0 ? "" : number;
   if (!is_float(node.dtype)) return number;
   char digits[32];
@@ -67,7 +67,7 @@ Node read_node(Line& line) {
     const bool fixed = !line.accept("s");
     const Dim number = line.number<Dim>();
     line.require(number >= 0);
-    node.shape.push_back(fixed ? number : ~number);
+    node.shape.push_back(fixed ? number : dim_numbered(number));
   }
   while (line.accept("%")) node.operands.push_back(line.number<int>());
   if (line.accept("axes(")) {
@@ -83,7 +83,7 @@ std::string text(const Shape& shape) {
   std::string out = "[";
   for (const Dim dim : shape) {
     if (out.size() > 1) out += ", ";
-    out += is_fixed(dim) ? std::to_string(dim) : "s" + std::to_string(~dim);
+    out += is_fixed(dim) ? std::to_string(dim) : "s" + std::to_string(number_of(dim));
   }
   return out + "]";
 }

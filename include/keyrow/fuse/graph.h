@@ -27,9 +27,11 @@ enum class Dtype : std::uint8_t {
   float32
 };
 
-// A fixed size if it is not negative. Otherwise ~dim numbers a size that the inputs give at run
-// time.
+// A fixed size if it is not negative. The others name sizes that the inputs give at run time.
 using Dim = std::int64_t;
+constexpr Dim dim_numbered(std::int64_t number) { return -1 - number; }
+constexpr std::int64_t number_of(Dim dim) { return -1 - dim; }
+
 using Shape = std::vector<Dim>;
 using Axes = std::vector<int>;
 
@@ -77,7 +79,7 @@ class Graph {
   void add_output(int node);
 
   // A size that no input has yet.
-  [[nodiscard]] Dim new_dim() const { return ~static_cast<Dim>(dim_count_); }
+  [[nodiscard]] Dim new_dim() const { return dim_numbered(static_cast<std::int64_t>(dim_count_)); }
 
   // Makes two sizes one, to be checked at run time. False if both are fixed and they differ.
   bool equate(Dim a, Dim b);

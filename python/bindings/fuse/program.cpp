@@ -59,7 +59,7 @@ nb::list to_tensors(const Kind& kind, const std::vector<fuse::Result>& results) 
 }
 
 nb::list run(const Program& program, const nb::args& tensors) {
-  if (tensors.size() == 0) throw nb::type_error("a fused kernel takes at least one tensor");
+  if (tensors.empty()) throw nb::type_error("a fused kernel takes at least one tensor");
   const std::vector<Array> inputs = to_arrays(tensors);
   return to_tensors(Kind(tensors[0]), without_gil([&] { return program(inputs); }));
 }

@@ -1,6 +1,7 @@
 // Builds a kernel's source for this CPU, and loads it.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,7 @@
 namespace keyrow::fuse {
 
 // What a stage throws when one of its checks fails.
-struct Fault {
+struct Fault : std::exception {
   kernel::Index check, value, limit;
 };
 

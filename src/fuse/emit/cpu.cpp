@@ -10,7 +10,7 @@ namespace {
 constexpr Dim longest_unrolled_row = 128;
 constexpr double most_unrolled_cost = 1200;
 
-const char* reducer(Op op) {
+const char* reducer(std::optional<Op> op) {
   if (op == Op::sum || op == Op::prod) return op == Op::sum ? "Sum" : "Prod";
   return op == Op::max || op == Op::first_max ? "Max" : "Min";
 }
@@ -58,38 +58,38 @@ class StageEmitter {
     for (std::size_t i = first; i < last; ++i) {
       if (i == nest_->row) continue;
       const auto [begin, end] = range(i);
-      const std::string name = "i" + std::to_string(i);
-      scopes_.open(
-          "for (Index " + name + " = " + begin + "; " + name + " < " + end + "; ++" + name + ") {",
-          bit(i));
+      std::ostringstream head;
+      head << "for (Index i" << i << " = " << begin << "; i" << i << " < " << end << "; ++i" << i
+           << ") {";
+      scopes_.open(head.str(), bit(i));
     }
   }
 
   [[nodiscard]] bool has_long_row() const {
-    return nest_->row && is_long(nest_->loops[*nest_->row]);
+    return nest_->has_row() && is_long(nest_->loops[nest_->row]);
   }
 
   [[nodiscard]] Dim row_size() const {
-    return !nest_->row ? 1 : has_long_row() ? kernel::block : nest_->loops[*nest_->row].size;
+    return !nest_->has_row() ? 1 : has_long_row() ? kernel::block : nest_->loops[nest_->row].size;
   }
 
   void open_strips(const std::optional<Range>& block = {}) {
-    if (!nest_->row) return;
+    if (!nest_->has_row()) return;
     const Dim size = row_size();
     const bool unrolls = size <= longest_unrolled_row &&
                          nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
     std::string head =
         "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
     if (has_long_row()) {
-      const auto [begin, end] = block ? *block : range(*nest_->row);
+      const auto [begin, end] = block ? *block : range(nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
     }
-    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(*nest_->row), "});");
+    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row), "});");
   }
 
   void prefetch() {
     for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_)) {
-      const std::string size = printer_.print(terms_.size(nest_->loops[*nest_->row].size));
+      const std::string size = printer_.print(terms_.size(nest_->loops[nest_->row].size));
       scopes_.open_branch(printer_.variable(worth));
       scopes_.line("prefetch(" + printer_.row_start(load) + ", " + size + ");");
       scopes_.close();
@@ -97,15 +97,15 @@ class StageEmitter {
   }
 
   // The loops of a scatter, of which the innermost visits only the rows that this thread owns.
-  void open_owned_loops() {
-    const std::size_t last = *nest_->row - 1;
+  void open_owned_loops(std::size_t axis) {
+    const std::size_t last = nest_->row - 1;
     open_loops(0, last);
     const std::string part = printer_.print(terms_.begin(0)) + ", ";
     const std::string bounds = part + printer_.print(terms_.end(0));
     const std::string head = "[&](Index i" + std::to_string(last) + ") KEYROW_LAMBDA {";
     scopes_.open("const auto owned = " + head, bit(last), "};");
     prefetch();
-    const Expr index = nest_->writes[0].target->operands[*stage_.owned_axis];
+    const Expr index = nest_->writes[0].target->operands[axis];
     scopes_.line("return within(" + printer_.print(index) + ", " + bounds + ");");
     scopes_.close();
     scopes_.open("each_where(" + range(last).end + ", owned, " + head, bit(last), "});");
@@ -113,7 +113,7 @@ class StageEmitter {
 
   void map() {
     if (stage_.owned_axis) {
-      open_owned_loops();
+      open_owned_loops(*stage_.owned_axis);
     } else {
       open_loops(stage_.shared, nest_->kept);
       prefetch();
@@ -134,10 +134,10 @@ class StageEmitter {
 
   void reduce() {
     open_loops(stage_.shared, nest_->kept);
-    const bool across_rows = nest_->row && *nest_->row < nest_->kept;
+    const bool across_rows = nest_->row < nest_->kept;
     std::optional<Range> block;
     if (across_rows && has_long_row()) {
-      const auto [begin, end] = range(*nest_->row);
+      const auto [begin, end] = range(nest_->row);
       scopes_.open("for (Index first = " + begin + "; first < " + end + "; first += block) {");
       scopes_.line("const Index last = minimum(first + block, " + end + ");");
       block = {"first", "last"};
@@ -145,7 +145,7 @@ class StageEmitter {
     std::vector<std::string> totals;
     for (const Write& write : nest_->writes) {
       totals.push_back(printer_.new_name());
-      scopes_.line(std::string(across_rows ? "Row<" : "Total<") + reducer(*write.combine) + ", " +
+      scopes_.line(std::string(across_rows ? "Row<" : "Total<") + reducer(write.combine) + ", " +
                    cpp_type(write.value->type) + ", " + std::to_string(row_size()) + "> " +
                    totals.back() + (block ? "(last - first);" : ";"));
     }
@@ -167,7 +167,7 @@ class StageEmitter {
 
   std::string accumulation(const Write& write) {
     const Expr value = write.value;
-    if (!nest_->row) return ".add(" + printer_.print(value) + ");";
+    if (!nest_->has_row()) return ".add(" + printer_.print(value) + ");";
     if (write.combine != Op::sum || value->op != Op::mul || !is_float(value->type)) {
       return ".add(at, " + printer_.print(value) + ");";
     }
@@ -176,9 +176,9 @@ class StageEmitter {
   }
 
   void store(const Write& write, const std::string& value) {
-    const bool in_strip = nest_->row && *nest_->row < nest_->kept;
+    const bool in_strip = nest_->row < nest_->kept;
     if (!in_strip) return assign(write, write.target, value);
-    if (is_contiguous(plan_, write.target, *nest_->row) && write.value->type != Dtype::int64) {
+    if (is_contiguous(plan_, write.target, nest_->row) && write.value->type != Dtype::int64) {
       const std::string function = write.combine == Op::scatter_add ? "add_to(" : "store(";
       return scopes_.line(function + printer_.row_start(write.target) + ", at, " + value + ");");
     }

@@ -82,9 +82,7 @@ std::string cpp_type(Dtype dtype) {
   return std::string(name(dtype)) + (is_float(dtype) ? "" : "_t");
 }
 
-bool Printer::is_register(Expr e) const {
-  return row && has(e->loops, *row) && !has(e->loops, lane_loop);
-}
+bool Printer::is_register(Expr e) const { return has(e->loops, row) && !has(e->loops, lane_loop); }
 
 std::string Printer::print(Expr e) {
   if (const std::string* const name = scopes_.name_of(e)) return *name;
@@ -119,7 +117,7 @@ std::string Printer::argument(Expr e) {
 
 std::string Printer::render(Expr e) {
   const std::string number = std::to_string(e->number);
-  if (is_register(e) && e->kind == Kind::load && is_contiguous(plan_, e, *row)) {
+  if (is_register(e) && e->kind == Kind::load && is_contiguous(plan_, e, row)) {
     return "load(" + row_start(e) + ", at)";
   }
   if (is_register(e) && is_scalar_only(e)) return gather(e);
@@ -208,7 +206,7 @@ std::string Printer::pointer(Expr load, Bits loops) {
   return start == terms_.constant(0) ? name : name + " + " + operand(start);
 }
 
-std::string Printer::row_start(Expr load) { return pointer(load, bit(*row)); }
+std::string Printer::row_start(Expr load) { return pointer(load, bit(row)); }
 
 std::string Printer::element(Expr load) {
   if (plan_.buffers[load->number].place == Place::registers) return buffer(load->number);

@@ -13,7 +13,7 @@ class Printer {
   Printer(Plan& plan, Scopes& scopes) : plan_(plan), terms_(plan.terms), scopes_(scopes) {}
 
   // What depends on this loop is a register.
-  std::optional<std::size_t> row;
+  std::size_t row = no_loop;
 
   std::string print(Expr e);
   // The same, always as a variable or a literal.

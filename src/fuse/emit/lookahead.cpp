@@ -10,10 +10,10 @@ constexpr std::int64_t cached_bytes = 256 << 10;
 
 // The loads of whole rows by index.
 std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
-  if (!nest.row || nest.loops[*nest.row].begin != nullptr) return {};
+  if (!nest.has_row() || nest.loops[nest.row].begin != nullptr) return {};
   std::vector<Expr> loads = nest.touched();
   std::erase_if(loads, [&](Expr e) {
-    return e->kind != Kind::load || !is_contiguous(plan, e, *nest.row) ||
+    return e->kind != Kind::load || !is_contiguous(plan, e, nest.row) ||
            plan.buffers[e->number].place > Place::workspace ||
            std::ranges::none_of(e->operands,
                                 [](Expr at) { return is_index_check(at) && at->loops != 0; });
@@ -31,7 +31,7 @@ bool same_rows(Expr a, Expr b) {
 
 // Enough rows to keep about 64 cache lines on their way.
 std::int64_t distance(const Plan& plan, const Nest& nest, const std::vector<Expr>& loads) {
-  const Loop& row = nest.loops[*nest.row];
+  const Loop& row = nest.loops[nest.row];
   std::int64_t lines = 0;
   for (const Expr load : loads) {
     const auto size = static_cast<std::int64_t>(size_of(plan.buffers[load->number].dtype));
@@ -113,7 +113,7 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
     // A thread skips the rows that it does not own.
     const std::int64_t turns = distance(plan, nest, loads) * (stage.owned_axis ? 4 : 1);
     const Storage& buffer = plan.buffers[load->number];
-    const Bits loops = load->loops & ~bit(*nest.row);
+    const Bits loops = load->loops & ~bit(nest.row);
     const bool flat = std::ranges::all_of(subexpressions({load}), [&](Expr e) {
       const auto counts = [&](Expr at) {
         return at->kind == Kind::counter && (at->loops & loops) != 0;

@@ -75,7 +75,7 @@ fs::path private_folder() {
   mkdir(folder.c_str(), S_IRWXU);
   struct stat status{};
   if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
-      status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+      status.st_uid != geteuid() || (status.st_mode & (mode_t{S_IWGRP} | mode_t{S_IWOTH})) != 0) {
     fail<std::runtime_error>("the kernel cache ", folder, " must be a folder that only you can ",
                              "write to. Make it so, or set KEYROW_CACHE_DIR to another");
   }

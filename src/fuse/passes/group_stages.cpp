@@ -8,9 +8,7 @@ namespace keyrow::fuse {
 namespace {
 
 // The loops that stay outside of the row's.
-std::size_t outer_loops(const Nest& nest) {
-  return std::min(nest.independent, nest.row.value_or(nest.independent));
-}
+std::size_t outer_loops(const Nest& nest) { return std::min(nest.independent, nest.row); }
 
 bool scatters(const Nest& nest) { return nest.writes[0].combine == Op::scatter_add; }
 
@@ -55,8 +53,9 @@ std::size_t shareable(const Stage& stage, const Nest& nest, const std::vector<Ex
 
 // Rows can be fetched ahead only if their indices are known ahead.
 bool indexes_rows_by(const Stage& stage, const Nest& nest, std::vector<Expr> terms) {
-  std::erase_if(
-      terms, [&](Expr e) { return !is_index_check(e) || !nest.row || has(e->loops, *nest.row); });
+  std::erase_if(terms, [&](Expr e) {
+    return !is_index_check(e) || !nest.has_row() || has(e->loops, nest.row);
+  });
   return needs(subexpressions(terms), stage);
 }
 
@@ -85,13 +84,13 @@ bool join(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
 void divide(Stage& stage) {
   const Nest& nest = stage.nests[0];
   if (stage.nests.size() > 1) return;
-  if (nest.row && *nest.row < nest.independent && is_long(nest.loops[*nest.row])) {
-    stage.shared = *nest.row + 1;
+  if (nest.row < nest.independent && is_long(nest.loops[nest.row])) {
+    stage.shared = nest.row + 1;
   }
   if (stage.shared != 0 || !scatters(nest)) return;
   const std::vector<Expr>& at = nest.writes[0].target->operands;
   const auto index = std::ranges::find_if(at, [&](Expr e) {
-    return is_index_check(e) && e->loops != 0 && nest.row && !has(e->loops, *nest.row);
+    return is_index_check(e) && e->loops != 0 && nest.has_row() && !has(e->loops, nest.row);
   });
   if (index != at.end()) stage.owned_axis = index - at.begin();
 }
@@ -103,7 +102,10 @@ void group_stages(Plan& plan, std::vector<Nest> nests) {
     const std::vector<Expr> terms = nest.touched();
     auto stage = plan.stages.end();
     if (plan.kind == Template::simd) {
-      while (stage != plan.stages.begin() && !needs(terms, *--stage)) continue;
+      stage = plan.stages.begin();
+      for (auto later = stage; later != plan.stages.end(); ++later) {
+        if (needs(terms, *later)) stage = later;
+      }
       while (stage != plan.stages.end() && !join(*stage, nest, terms)) ++stage;
     }
     if (stage != plan.stages.end()) continue;

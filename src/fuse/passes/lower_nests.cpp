@@ -12,15 +12,14 @@ constexpr double lanes = 8;
 
 // Of one element, where an operation on full registers counts 1.
 double cost(const Plan& plan, const Nest& nest) {
-  const Dim size = nest.row ? nest.loops[*nest.row].size : 1;
+  const Dim size = nest.has_row() ? nest.loops[nest.row].size : 1;
   const double unit =
       lanes / (is_fixed(size) ? std::clamp<double>(static_cast<double>(size), 1, lanes) : lanes);
   double total = unit;
   for (const Expr e : nest.touched()) {
-    if (nest.row && !has(e->loops, *nest.row)) continue;
+    if (nest.has_row() && !has(e->loops, nest.row)) continue;
     if (e->kind == Kind::operation) total += facts(e->op).cost * unit;
-    if (e->kind == Kind::load)
-      total += nest.row && is_contiguous(plan, e, *nest.row) ? unit : lanes;
+    if (e->kind == Kind::load) total += is_contiguous(plan, e, nest.row) ? unit : lanes;
   }
   return total;
 }
@@ -199,9 +198,9 @@ class Lowering {
       Nest nest = make(axis);
       nest.cost = cost(plan_, nest);
       const bool streams = std::ranges::any_of(nest.touched(), [&](Expr e) {
-        return e->kind == Kind::load && is_contiguous(plan_, e, *nest.row);
+        return e->kind == Kind::load && is_contiguous(plan_, e, nest.row);
       });
-      if (!best.row || (streams && 2 * nest.cost < best.cost)) best = std::move(nest);
+      if (!best.has_row() || (streams && 2 * nest.cost < best.cost)) best = std::move(nest);
     }
     nests_.push_back(std::move(best));
   }
