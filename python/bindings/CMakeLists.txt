@@ -10,3 +10,4 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack OpenMP::OpenMP_CXX)
 install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)
+add_subdirectory(fuse)

@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {
   keyrow::python::bind_gradient(module);
   keyrow::python::bind_collection(module);
   keyrow::python::bind_table(module);
+  keyrow::python::bind_fuse(module);
 }

@@ -1,0 +1,129 @@
+#include "keyrow/fuse/program.h"
+
+#include <dlpack/dlpack.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "../arrays.h"
+#include "fuse.h"
+#include "keyrow/table.h"
+
+namespace keyrow::python {
+namespace {
+
+using namespace nb::literals;
+using fuse::Array, fuse::Explanation, fuse::Program, fuse::Template;
+
+// In the order of fuse::Dtype.
+constexpr nb::dlpack::dtype dtypes[] = {
+    {kDLBool, 8, 1},  {kDLUInt, 8, 1}, {kDLInt, 8, 1},    {kDLInt, 16, 1},    {kDLInt, 32, 1},
+    {kDLUInt, 32, 1}, {kDLInt, 64, 1}, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, {kDLFloat, 32, 1},
+};
+
+Array to_array(nb::handle object) {
+  const DLPackExchangeAPI* const exchange = Kind(object).exchange();
+  if (exchange == nullptr) throw nb::type_error("a fused kernel takes tensors");
+  DLTensor tensor;
+  if (exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0)
+    throw nb::python_error();
+  const auto* const dtype =
+      std::ranges::find(dtypes, std::bit_cast<nb::dlpack::dtype>(tensor.dtype));
+  if (tensor.device.device_type != kDLCPU || dtype == std::end(dtypes)) {
+    throw nb::type_error("a fused kernel takes CPU tensors of up to float32 or int64");
+  }
+  const auto rank = static_cast<std::size_t>(tensor.ndim);
+  return {static_cast<const char*>(tensor.data) + tensor.byte_offset,
+          static_cast<fuse::Dtype>(dtype - dtypes),
+          {tensor.shape, rank},
+          {tensor.strides, rank}};
+}
+
+std::vector<Array> to_arrays(const nb::args& tensors) {
+  std::vector<Array> arrays;
+  arrays.reserve(tensors.size());
+  for (const nb::handle tensor : tensors) arrays.push_back(to_array(tensor));
+  return arrays;
+}
+
+nb::list to_tensors(const Kind& kind, const std::vector<fuse::Result>& results) {
+  nb::list tensors;
+  for (const auto& [data, dtype, shape] : results) {
+    tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)],
+                             Shape(shape.begin(), shape.end()), data));
+  }
+  return tensors;
+}
+
+nb::list run(const Program& program, const nb::args& tensors) {
+  if (tensors.empty()) throw nb::type_error("a fused kernel takes at least one tensor");
+  const std::vector<Array> inputs = to_arrays(tensors);
+  return to_tensors(Kind(tensors[0]), without_gil([&] { return program(inputs); }));
+}
+
+// Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
+nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert,
+               Probe* probe, const nb::args& others) {
+  const Input<Key> keys(key_array, "keys");
+  const fuse::Shape shape(keys.shape.begin(), keys.shape.end());
+  Buffer<std::uint32_t> numbers(keys.span().size());
+  std::vector<Array> inputs = to_arrays(others);
+  inputs.insert(inputs.begin(), Array(numbers.data(), fuse::Dtype::uint32, shape));
+  const auto rows_at = [&](const void* values, Dtype dtype, std::size_t count) {
+    const auto stored = dtype == Dtype::float32   ? fuse::Dtype::float32
+                        : dtype == Dtype::float16 ? fuse::Dtype::float16
+                                                  : fuse::Dtype::bfloat16;
+    return Array(values, stored,
+                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())});
+  };
+
+  std::vector<fuse::Result> results;
+  without_gil([&] {
+    // No compiler runs under the table's lock, and inputs that do not fit insert no keys.
+    inputs.push_back(rows_at(nullptr, table.options().dtype, 0));
+    program.prepare(inputs);
+    const auto use = [&](const RowSource& source) {
+      std::ranges::copy(source.rows, numbers.begin());
+      inputs.back() = rows_at(source.values, source.dtype, source.row_count);
+      results = program(inputs);
+    };
+    table.read(keys.span(), use, {.insert = insert, .probe = probe});
+  });
+  return nb::make_tuple(to_tensors(keys.kind, results),
+                        keys.kind.wrap(std::move(numbers), keys.shape));
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const fuse::DivisionByZero& zero) {
+      PyErr_SetString(PyExc_ZeroDivisionError, zero.what());
+    }
+  });
+  module.def("cache_folder", fuse::cache_folder);
+  nb::enum_<Template>(module, "Template")
+      .value("cheapest", Template::cheapest)
+      .value("simd", Template::simd)
+      .value("staged", Template::staged);
+  nb::class_<Explanation>(module, "Explanation")
+      .def_ro("graph", &Explanation::graph)
+      .def_ro("chosen", &Explanation::chosen)
+      .def_ro("rewrites", &Explanation::rewrites)
+      .def_ro("stages", &Explanation::stages)
+      .def_ro("source", &Explanation::source);
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const fuse::Graph&, Template, std::string_view>())
+      .def("__call__", run)
+      .def("read", read, "table"_a, "keys"_a, "insert"_a, "probe"_a.none(), "others"_a)
+      .def("explain", [](const Program& program, const nb::args& tensors) {
+        return program.explain(to_arrays(tensors));
+      });
+}
+
+}  // namespace keyrow::python
