@@ -162,7 +162,7 @@ def test_a_bad_group_is_refused_before_any_change():
         ("offsets", lambda m: m(IDS, torch.tensor([0, 2, 1]))),
         ("offsets", lambda m: m(IDS, torch.tensor([0, 4]))),
         ("per_sample_weights", lambda m: m(IDS[None], None, torch.ones(3))),
-        ("float32", lambda m: m.half()),
+        ("float32", lambda m: m.double()),
         ("float32", lambda m: m.to("meta")),
         ("handle", lambda m: (m.handle - 1).square().sum().backward()),
     ],

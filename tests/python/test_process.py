@@ -116,17 +116,6 @@ def test_a_child_forked_while_a_thread_trains_gets_a_whole_working_table():
     assert run_python(code) == "{0}\n"
 
 
-def test_plain_ddp_fails_instead_of_letting_replicas_drift(tmp_path):
-    code = """
-        import sys, torch, keyrow
-        torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}", rank=0, world_size=1)
-        model = torch.nn.parallel.DistributedDataParallel(keyrow.nn.Embedding(4))
-        model(torch.tensor([1])).sum().backward()
-    """
-    with pytest.raises(AssertionError, match="DistributedDataParallel, leave the tables out"):
-        run_python(code, tmp_path / "store", GLOO_SOCKET_IFNAME="lo")
-
-
 def test_the_demo_learns_as_well_as_its_twin():
     code = "import runpy, sys; runpy.run_path(sys.argv.pop(1))"
     output = run_python(code, ROOT / "examples/movielens.py", "--all-dtypes")

@@ -21,6 +21,7 @@ from keyrow.fuse import _kernel
 from keyrow.fuse._lookup import Lookup
 from keyrow.nn._autograd import refuse_second_derivative
 from keyrow.nn._handle import stash, table_by_number
+from keyrow.nn._replay import is_first_run
 
 
 def is_traceable(keys: object) -> bool:
@@ -100,6 +101,7 @@ def _read(
     notes = _Notes(table_by_number(number), _core.Probe())
     table, probe = notes.table._native, notes.probe if wanted else None
     keys = keys.to(torch.int64).contiguous()
+    insert = insert and is_first_run(notes.table, (keys,))
     kernel = _kernel.kernel_for(text, template) if text else None
     needs_rows = kernel and wanted and _kernel.read_by_gradient(kernel, tuple(wanted))[0]
     if kernel is None:

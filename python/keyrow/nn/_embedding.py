@@ -1,30 +1,25 @@
 """The counterparts of `torch.nn.Embedding` and `torch.nn.EmbeddingBag`."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from keyrow._arguments import as_pooling
-from keyrow._arrays import as_floats, as_integers, as_vector
 from keyrow.nn._autograd import read_rows
 from keyrow.nn._compiled import is_traceable, traced_lookup
+from keyrow.nn._features import Feature, as_bags, as_keys, check_weighted
 from keyrow.nn._module import TableModule
-
-_F = TypeVar("_F", bound=Callable[..., Tensor])
-
-
-def _outside_compiled_graphs(forward: _F) -> _F:
-    # A compiled graph would not know that a lookup changes the table.
-    return cast(_F, torch.compiler.disable(forward))
+from keyrow.nn._reading import read_tables
+from keyrow.nn._replay import is_first_run
 
 
 class Embedding(TableModule):
     """Gives each 64-bit ID its own trainable row of `dim` floats.
 
-    In `train()` mode a new ID gets a row. In `eval()` mode, or when frozen, it reads as zeros.
+    In `train()` mode a new ID gets a row. In `eval()` mode, or when frozen, it reads as absent.
     `options` are those of `keyrow.Table`. Without `seed`, PyTorch's generator draws one.
     """
 
@@ -33,15 +28,22 @@ class Embedding(TableModule):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the IDs' rows, shaped `input.shape + (dim,)`."""
-        if torch.compiler.is_dynamo_compiling() and is_traceable(input):
-            return traced_lookup(self.handle, input, self._inserts(self.handle))
-        return self._lookup(input)
-
-    @_outside_compiled_graphs
-    def _lookup(self, input: Tensor) -> Tensor:
+        if isinstance(input, Tensor) and input.is_nested and input.layout is torch.jagged:
+            return self._nested(input)
         handle, table = self.handle, self.table
-        read = partial(table._native.lookup, _as_keys(input), self._inserts(handle))
-        return read_rows(handle, table, read)
+        if table._shard is None and not is_dynamo_compiling():
+            keys = as_keys(input)
+            insert = self._inserts(handle) and is_first_run(table, (keys,))
+            read = partial(table._native.lookup, keys, insert)
+            return self._as_output(read_rows(handle, table, read))
+        if table._shard is None and is_traceable(input):
+            return self._as_output(traced_lookup(handle, input, self._inserts(handle)))
+        rows = read_tables([(self, None, [Feature(as_keys(input))])])[0]
+        return rows.view(*input.shape, table.dim)
+
+    def _nested(self, input: Any) -> Tensor:
+        rows = self.forward(input.values())
+        return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
 
 
 class EmbeddingBag(TableModule):
@@ -67,41 +69,21 @@ class EmbeddingBag(TableModule):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    @_outside_compiled_graphs
     def forward(
         self,
         input: Tensor,
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
-        """Return one row a bag. A bag is a row of 2-D `input`, or starts at one of `offsets`."""
-        keys = _as_keys(input)
-        if keys.ndim != (2 if offsets is None else 1):
-            raise ValueError(
-                "input must be 1-D with offsets, or 2-D without; got shape "
-                f"{tuple(keys.shape)} {'without' if offsets is None else 'with'} offsets"
-            )
-        if offsets is not None:
-            offsets = as_vector(offsets, "offsets")
-        weights = per_sample_weights
-        if weights is not None:
-            if self.mode != "sum":
-                raise ValueError(f'per_sample_weights need mode "sum", not {self.mode!r}')
-            weights = as_floats(
-                _tensor(weights, "per_sample_weights"), "per_sample_weights", tuple(keys.shape)
-            )
+        """Return one row a bag: a row of 2-D or nested `input`, or what starts at an offset."""
+        feature = as_bags(input, offsets, per_sample_weights, not self.include_last_offset)
+        keys, offsets, starts_only, weights = feature
         handle, table = self.handle, self.table
-        bags = (offsets, not self.include_last_offset, as_pooling(self.mode))
-        read = partial(table._native.pool, keys, *bags, weights, self._inserts(handle))
-        return read_rows(handle, table, read, weights)
-
-
-def _tensor(value: object, name: str) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
-    return value
-
-
-def _as_keys(input: object) -> Tensor:
-    keys: Tensor = as_integers(_tensor(input, "input"), "input")
-    return keys
+        if table._shard is not None or is_dynamo_compiling():
+            return read_tables([(self, self.mode, [feature])])[0]
+        # One local table needs none of a pass's bookkeeping, which a small step would feel.
+        check_weighted(self.mode, weights)
+        insert = self._inserts(handle) and is_first_run(table, (keys,))
+        bags = (keys, offsets, starts_only, as_pooling(self.mode), weights)
+        read = partial(table._native.pool, *bags, insert)
+        return self._as_output(read_rows(handle, table, read, weights))

@@ -54,6 +54,11 @@ def as_bags(input: Any, offsets: Any, weights: Any, starts_only: bool, name: str
     return Feature(keys, offsets, starts_only, weights)
 
 
+def check_weighted(mode: str | None, weights: Tensor | None) -> None:
+    if weights is not None and mode != "sum":
+        raise ValueError(f'per_sample_weights need mode "sum", not {mode!r}')
+
+
 def from_keyed_jagged(batch: Any) -> dict[str, Feature]:
     """Split an object with the methods of TorchRec's KeyedJaggedTensor."""
     names = batch.keys()

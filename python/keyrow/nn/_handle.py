@@ -38,11 +38,8 @@ def bind(handle: Tensor, table: Table) -> None:
 def point(handle: Tensor, table: Table) -> None:
     """Make a bound handle stand for another table."""
     setattr(handle, _TAG, table)
-    # Dynamo can read these, and compiles again if they change. In a settled table, no lookup
-    # changes what another one reads.
-    options = table.options
-    settled = options.max_rows is None and options.admit_after == 1 and options.default_key is None
-    handle._keyrow_traits = (table.dim, table.dtype, settled)  # type: ignore[attr-defined]
+    # Dynamo can read these, and compiles again if they change.
+    handle._keyrow_traits = (table.dim, table.dtype, table._settled)  # type: ignore[attr-defined]
 
 
 def table_by_number(number: int) -> Table:

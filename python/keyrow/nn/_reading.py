@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from keyrow.nn._compiled_pass import read_traced
-from keyrow.nn._features import Feature
+from keyrow.nn._features import Feature, check_weighted
 from keyrow.nn._module import TableModule
 from keyrow.nn._pass import Request, read_eagerly
 
@@ -26,10 +26,10 @@ def read_tables(reads: Sequence[tuple[TableModule, str | None, list[Feature]]]) 
 
 
 def _weights(mode: str | None, features: list[Feature]) -> Tensor | None:
-    if all(feature.weights is None for feature in features):
+    given = [feature.weights for feature in features if feature.weights is not None]
+    if not given:
         return None
-    if mode != "sum":
-        raise ValueError(f'per_sample_weights need mode "sum", not {mode!r}')
+    check_weighted(mode, given[0])
     return torch.cat(
         [
             (torch.ones_like(keys, dtype=torch.float32) if weights is None else weights).reshape(-1)
