@@ -51,7 +51,7 @@ Expr Terms::cast(Expr e, Dtype dtype) {
     return e;
   }
   // A narrow integer is held in a wide one, so it must be wrapped by hand.
-  const std::int64_t range = static_cast<std::int64_t>(1ULL << (8 * size_of(dtype)));
+  const auto range = static_cast<std::int64_t>(1ULL << (8 * size_of(dtype)));
   e = apply(Op::bitwise_and, {e, constant(range - 1, type)});
   if (dtype == Dtype::uint8 || dtype == Dtype::uint32) return e;
   const Expr sign = constant(range / 2, type);

@@ -45,7 +45,7 @@ std::vector<StageFunction> load_stages(const std::string& source, std::size_t co
     host = target().host();
     host.fmod = std::fmod;
     host.fail = [](kernel::Index check, kernel::Index value, kernel::Index limit) {
-      throw Fault{{}, check, value, limit};
+      throw Fault(check, value, limit);
     };
   }
 

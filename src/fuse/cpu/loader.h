@@ -11,6 +11,9 @@ namespace keyrow::fuse {
 
 // What a stage throws when one of its checks fails.
 struct Fault : std::exception {
+  Fault(kernel::Index check, kernel::Index value, kernel::Index limit)
+      : check(check), value(value), limit(limit) {}
+
   kernel::Index check, value, limit;
 };
 

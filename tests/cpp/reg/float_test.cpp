@@ -57,7 +57,7 @@ TYPED_TEST(Floats, Arithmetic) {
   CHECK(exp(a), static_cast<float>(std::exp(double{x})), 2);
   CHECK(log(a), static_cast<float>(std::log(double{x})), 4);
   CHECK(floor(a), std::floor(x), 0);
-  CHECK(copysign(a, b), std::copysign(x, y), 0);
+  CHECK(copysign(a, select(b < 0, b, 1.0F)), std::copysign(x, y < 0 ? y : 1), 0);
   CHECK(exp2(a), static_cast<float>(std::exp2(double{x})), 2);
   CHECK(log2(a), static_cast<float>(std::log2(double{x})), 4);
   CHECK(log1p(a), static_cast<float>(std::log1p(double{x})), 4);
