@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo test test-neon bench bench-fused bench-registers lint format install
+.PHONY: demo test test-neon bench bench-fused bench-registers bench-scaling lint format install
 
 demo: install
 	python examples/movielens.py
@@ -25,6 +25,9 @@ test-neon: .venv/build.group
 
 bench-fused: install
 	python bench/fused.py $(ARGS)
+
+bench-scaling: install
+	python bench/scaling.py $(ARGS)
 
 bench-registers: install
 	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON

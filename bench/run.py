@@ -23,6 +23,7 @@ WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
     "update": table_workloads.update,
     "step": partial(training_workloads.step, bags=4096, bag=26, calls=10),
     "small-step": partial(training_workloads.step, bags=256, bag=1, calls=300),
+    "collection": partial(training_workloads.collection, features=26, samples=512, calls=20),
     "lookup": partial(table_workloads.lookup, hits=True),
     "lookup-misses": partial(table_workloads.lookup, hits=False),
     "pool": table_workloads.pool,

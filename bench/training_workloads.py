@@ -10,6 +10,7 @@ import keyrow
 from harness import Setting, Timings, check, race
 
 Batch = tuple[Tensor, Tensor]  # Keys, and their row numbers.
+Features = tuple[dict[str, Tensor], list[Tensor]]  # The same, for each feature.
 
 
 def step(setting: Setting, bags: int, bag: int, calls: int) -> Timings:
@@ -53,4 +54,55 @@ def step(setting: Setting, bags: int, bag: int, calls: int) -> Timings:
         train(batch)
     check("keyrow", ours.table.lookup(batch[0]), expected, tolerance=1e-4)
     check("SparseAdam", values[batch[1].numpy()], expected, tolerance=1e-4)
+    return race(contenders, draw, setting.rounds, calls)
+
+
+def collection(setting: Setting, features: int, samples: int, calls: int) -> Timings:
+    """One skewed key a sample for each feature, with the results side by side as a model takes them."""
+    rows = setting.rows // 16
+    keys = {f"f{n}": setting.keys(rows) for n in range(features)}
+    values = setting.floats(rows)
+    grad = torch.rand(samples, features * setting.dim) + 0.1
+
+    ours = keyrow.nn.EmbeddingCollection(dict.fromkeys(keys, setting.dim))
+    for name, table in ours.tables.items():
+        table.assign(keys[name], values)
+    theirs = torch.nn.ModuleList(
+        torch.nn.EmbeddingBag.from_pretrained(torch.tensor(values), False, mode="sum", sparse=True)
+        for _ in keys
+    )
+    offsets = torch.arange(samples)
+
+    def trainer(
+        forward: Callable[[Features], list[Tensor]], optimizer: torch.optim.Optimizer
+    ) -> Callable[[Features], None]:
+        def train(batch: Features) -> None:
+            torch.cat(forward(batch), 1).backward(grad)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return train
+
+    def draw() -> Features:
+        picked = (rows ** setting.rng.random((features, samples))).astype(np.int64) - 1
+        pairs = zip(keys.items(), picked, strict=True)
+        return {name: torch.tensor(own[at]) for (name, own), at in pairs}, list(
+            torch.tensor(picked)
+        )
+
+    contenders = {
+        "keyrow PyTorch": trainer(
+            lambda batch: list(ours(batch[0]).values()), keyrow.optim.AdamW(ours.parameters())
+        ),
+        "SparseAdam": trainer(
+            lambda batch: [bag(at, offsets) for bag, at in zip(theirs, batch[1], strict=True)],
+            torch.optim.SparseAdam(theirs.parameters()),
+        ),
+    }
+    batch = draw()
+    for train in contenders.values():
+        train(batch)
+    expected = values[batch[1][0].numpy()] - 1e-3
+    check("keyrow", ours.tables["f0"].lookup(batch[0]["f0"]), expected, tolerance=1e-4)
+    check("SparseAdam", theirs[0](batch[1][0], offsets).detach(), expected, tolerance=1e-4)
     return race(contenders, draw, setting.rounds, calls)

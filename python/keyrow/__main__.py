@@ -20,6 +20,7 @@ def info(arguments: argparse.Namespace) -> None:
         "instruction_set": keyrow.instruction_set(),
         "threads": keyrow.get_num_threads(),
         "gpu": None,
+        "cache_folder": _core.fuse.cache_folder(),
     }
     _show(facts, arguments.json)
 

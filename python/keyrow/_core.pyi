@@ -11,6 +11,9 @@ from keyrow._progress import Path
 from keyrow._rows import Entries
 from keyrow._settings import Initializer, Optimizer
 
+fuse: Any
+"""What keyrow/fuse/_native.pyi describes. Here it needs no PyTorch."""
+
 _Report: TypeAlias = Callable[[int, int], None]
 
 def set_num_threads(count: int, /) -> None: ...

@@ -243,7 +243,9 @@ class Table:
         self._shard: Any = None  # Set by keyrow.distributed.
         # Whether no lookup changes what another one reads; and if one may, the latest lookup.
         options = self.options
-        self._settled = not options.max_rows and options.admit_after == 1 and options.default_key is None
+        self._settled = (
+            not options.max_rows and options.admit_after == 1 and options.default_key is None
+        )
         self._latest: tuple[object, int] = (None, -1)
 
     def _convert(self, dtype: str) -> None:

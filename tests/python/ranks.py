@@ -135,7 +135,10 @@ def dies_in_a_save(folder, rank, ranks):
     if rank == ranks - 1:
         os.fsync = lambda _: os._exit(0)
     start = time.monotonic()
-    for call in (lambda: keyrow.distributed.save(folder / "saved2", run.model), lambda: run.train([1])):
+    for call in (
+        lambda: keyrow.distributed.save(folder / "saved2", run.model),
+        lambda: run.train([1]),
+    ):
         with pytest.raises(RuntimeError):
             call()
     return time.monotonic() - start

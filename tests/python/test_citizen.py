@@ -137,7 +137,9 @@ def test_compiles_with_no_graph_break(checkpointed):
         if not checkpointed:
             return torch.compile(model, fullgraph=True, dynamic=True)
         return torch.compile(
-            lambda ids: checkpoint(model, ids, use_reentrant=False), fullgraph=True, backend="aot_eager"
+            lambda ids: checkpoint(model, ids, use_reentrant=False),
+            fullgraph=True,
+            backend="aot_eager",
         )
 
     assert_trains_alike(Everything(admit_after=2), run)
@@ -145,7 +147,9 @@ def test_compiles_with_no_graph_break(checkpointed):
 
 def test_a_compiled_graph_keeps_each_of_two_equal_calls():
     bag = keyrow.nn.EmbeddingBag(4, mode="sum", init=keyrow.Constant(0))
-    twice = torch.compile(lambda: bag(IDS).sum() + bag(IDS).sum(), fullgraph=True, backend="aot_eager")
+    twice = torch.compile(
+        lambda: bag(IDS).sum() + bag(IDS).sum(), fullgraph=True, backend="aot_eager"
+    )
     twice().backward()
     keyrow.optim.SGD(bag.parameters(), lr=1).step()
     assert bag.table.lookup([1, 3])[:, 0].tolist() == [-2, -4]

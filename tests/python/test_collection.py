@@ -42,7 +42,9 @@ def twins(mode, **options):
 
 
 def random_bags(count=6):
-    return {name: [torch.randint(30, (n,)) for n in torch.randint(5, (count,))] for name in FEATURES}
+    return {
+        name: [torch.randint(30, (n,)) for n in torch.randint(5, (count,))] for name in FEATURES
+    }
 
 
 def with_offsets(bags):

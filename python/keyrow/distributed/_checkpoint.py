@@ -51,7 +51,12 @@ def save(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
     number = [max(earlier, default=0) + 1]
     if not alone:
         dist.broadcast_object_list(number, group=shard.group, group_src=0)
-    write(Path(folder, f"keyrow-checkpoint-{number[0]}"), parts | {"common": common}, shard.group, alone)
+    write(
+        Path(folder, f"keyrow-checkpoint-{number[0]}"),
+        parts | {"common": common},
+        shard.group,
+        alone,
+    )
     if shard.rank == 0:
         for path in earlier.values():
             shutil.rmtree(path)
@@ -74,7 +79,9 @@ def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
     if (dims := {name: table.dim for name, table in tables.items()}) != common["tables"]:
         raise ValueError(f"{folder} has the tables and dims {common['tables']}, and not {dims}")
     if optimizers and len(optimizers) != len(common["optimizers"]):
-        raise ValueError(f"{folder} has {len(common['optimizers'])} optimizers, not {len(optimizers)}")
+        raise ValueError(
+            f"{folder} has {len(common['optimizers'])} optimizers, not {len(optimizers)}"
+        )
 
     with without_tables():
         model.load_state_dict(common["model"])
@@ -93,9 +100,13 @@ def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> No
     # Ranks own ranges of one hash, so only the saved shards that overlap this range are read.
     first = shard.rank * saved_ranks // shard.ranks
     end = -(-(shard.rank + 1) * saved_ranks // shard.ranks)
-    pieces = [shard.select(reader.read(_part(name, rank), numpy=True)) for rank in range(first, end)]
+    pieces = [
+        shard.select(reader.read(_part(name, rank), numpy=True)) for rank in range(first, end)
+    ]
     entries = {
-        key: np.concatenate([piece[key] for piece in pieces]) if isinstance(value, np.ndarray) else value
+        key: np.concatenate([piece[key] for piece in pieces])
+        if isinstance(value, np.ndarray)
+        else value
         for key, value in pieces[0].items()
     }
     entries["clock"] = max(piece["clock"] for piece in pieces)
@@ -106,7 +117,9 @@ def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> No
     entries = evict_excess(entries, table.options) if saved.max_rows else entries
     table._replace(entries, saved.seed)
     if saved.optimizer:
-        table._reset_optimizer(saved.optimizer, entries["step_count"], entries["keys"], entries["state"])
+        table._reset_optimizer(
+            saved.optimizer, entries["step_count"], entries["keys"], entries["state"]
+        )
     table._trainer = LOADED if saved.optimizer else None
 
 
@@ -115,7 +128,10 @@ def _part(table: str, rank: int) -> str:
 
 
 def _checkpoints(folder: Path) -> dict[int, Path]:
-    matches = (re.fullmatch(r"keyrow-checkpoint-(\d+)", path.name) for path in folder.glob("keyrow-checkpoint-*"))
+    matches = (
+        re.fullmatch(r"keyrow-checkpoint-(\d+)", path.name)
+        for path in folder.glob("keyrow-checkpoint-*")
+    )
     return {int(match[1]): folder / match[0] for match in matches if match}
 
 

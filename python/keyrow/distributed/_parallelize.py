@@ -14,7 +14,9 @@ from keyrow.nn._module import TableModule
 from keyrow.nn._shard import Shard, evict_excess
 
 
-def parallelize(model: torch.nn.Module, process_group: Any = None, **ddp_options: Any) -> torch.nn.Module:
+def parallelize(
+    model: torch.nn.Module, process_group: Any = None, **ddp_options: Any
+) -> torch.nn.Module:
     """Shard each table of `model` over the ranks, and return it inside DistributedDataParallel.
 
     As with dense parameters, all ranks start from the first rank's seeds, options and rows. A model
@@ -65,9 +67,13 @@ def _check(modules: dict[str, TableModule], shard: Shard) -> None:
         if modules[name].table._shard is not None:
             raise ValueError(f"table {name!r} is sharded already")
         if options.default_key is not None:
-            raise ValueError(f"table {name!r} has a default_key, whose row only one rank would have")
+            raise ValueError(
+                f"table {name!r} has a default_key, whose row only one rank would have"
+            )
         if any(0 < (limit or 0) < shard.ranks for limit in (options.max_rows, options.max_waiting)):
-            raise ValueError(f"table {name!r} has a max_rows or max_waiting under one for each rank")
+            raise ValueError(
+                f"table {name!r} has a max_rows or max_waiting under one for each rank"
+            )
 
 
 def _keep_share(table: Table, shard: Shard) -> None:
@@ -78,7 +84,9 @@ def _keep_share(table: Table, shard: Shard) -> None:
         shares = []
         for rank in range(shard.ranks):
             other = Shard(rank, shard.ranks)
-            limits = {name: other.share(getattr(options, name)) for name in ("max_rows", "max_waiting")}
+            limits = {
+                name: other.share(getattr(options, name)) for name in ("max_rows", "max_waiting")
+            }
             own = replace(options, **limits)  # type: ignore[arg-type]
             shares.append(evict_excess(other.select(whole), own) | {"options": vars(own)})
     received: list[Any] = [None]

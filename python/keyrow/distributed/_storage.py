@@ -29,8 +29,10 @@ def write(folder: Path, trees: dict[str, Any], group: Any, alone: bool) -> None:
     def set_aside(tree: str, path: Any, leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             leaf = torch.from_numpy(leaf.view(np.int64) if leaf.dtype == np.uint64 else leaf)
-        if not isinstance(leaf, Tensor) or leaf.numel() == 0:
+        if not isinstance(leaf, Tensor):
             return leaf
+        if leaf.numel() == 0:
+            return leaf.clone()
         entries[name := tree + pytree.keystr(path)] = leaf
         return _ENTRY + name
 
@@ -72,7 +74,9 @@ class Reader:
 
     def _entries(self, names: list[str]) -> dict[str, Tensor]:
         entries = {
-            name: torch.empty(self._about[name].size, dtype=self._about[name].properties.dtype, device="cpu")
+            name: torch.empty(
+                self._about[name].size, dtype=self._about[name].properties.dtype, device="cpu"
+            )
             for name in names
         }
         with _plain_errors():

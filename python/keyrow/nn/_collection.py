@@ -90,7 +90,9 @@ class EmbeddingCollection(torch.nn.Module):
         by_table: dict[str, dict[str, Feature]] = {}
         for name, table in self.features.items():
             if name in batch:
-                by_table.setdefault(table, {})[name] = _feature(name, batch[name], self.modes[table])
+                by_table.setdefault(table, {})[name] = _feature(
+                    name, batch[name], self.modes[table]
+                )
         reads = [(self[t], self.modes[t], list(own.values())) for t, own in by_table.items()]
 
         results = {}

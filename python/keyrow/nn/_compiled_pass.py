@@ -26,12 +26,16 @@ def read_traced(handles: list[Any], requests: list[Request]) -> Sequence[Tensor]
     for table, mode, insert, features, weights in requests:
         plan += [table.dim, _MODES.index(mode), insert, weights is not None, len(features)]
         for keys, offsets, starts_only, _ in features:
-            plan += [_NO_OFFSETS if offsets is None else _STARTS if starts_only else _STARTS_AND_END]
+            plan += [
+                _NO_OFFSETS if offsets is None else _STARTS if starts_only else _STARTS_AND_END
+            ]
             ids += [keys] if offsets is None else [keys, offsets]
     tokens = [handle._keyrow_token for handle in handles]
     all_weights = [request.weights for request in requests if request.weights is not None]
     rows: list[Tensor]
-    rows = torch.ops.keyrow.tables.default(handles, tokens, [int(n) for n in plan], ids, all_weights)
+    rows = torch.ops.keyrow.tables.default(
+        handles, tokens, [int(n) for n in plan], ids, all_weights
+    )
     return rows
 
 
@@ -45,7 +49,9 @@ def _unpack(plan: Sequence[int], ids: list[Tensor], weights: list[Tensor]) -> li
             Feature(next(tensors), None if form == _NO_OFFSETS else next(tensors), form == _STARTS)
             for form in itertools.islice(numbers, count)
         ]
-        requests.append((dim, _MODES[mode], bool(insert), features, next(scales) if weighted else None))
+        requests.append(
+            (dim, _MODES[mode], bool(insert), features, next(scales) if weighted else None)
+        )
     return requests
 
 
@@ -81,7 +87,11 @@ class _Function(torch.autograd.Function):
 
 
 def _tables(
-    handles: list[Tensor], tokens: list[Tensor], plan: list[int], ids: list[Tensor], weights: list[Tensor]
+    handles: list[Tensor],
+    tokens: list[Tensor],
+    plan: list[int],
+    ids: list[Tensor],
+    weights: list[Tensor],
 ) -> list[Tensor]:
     return list(_Function.apply((tokens, plan, ids, torch.is_grad_enabled()), *handles, *weights))
 
@@ -106,10 +116,14 @@ def _read_backward(
 ) -> list[Tensor]:
     """Result i is for the handle of `tables[i]`, or for its weights, given its output's `grads[i]`."""
     copies = ticket.tolist()
-    given, wanted = dict(zip(tables, grads, strict=True)), list(zip(tables, of_weights, strict=True))
+    given, wanted = (
+        dict(zip(tables, grads, strict=True)),
+        list(zip(tables, of_weights, strict=True)),
+    )
     each = range(len(copies))
     pending, for_weights = _passes[copies[0][1]].backward(
-        [given.get(t) for t in each], *([(t, kind) in wanted for t in each] for kind in (False, True))
+        [given.get(t) for t in each],
+        *([(t, kind) in wanted for t in each] for kind in (False, True)),
     )
     for (number, _serial), gradient in zip(copies, pending, strict=True):
         if gradient:

@@ -29,7 +29,9 @@ def as_keys(value: object, name: str = "input") -> Tensor:
     return keys
 
 
-def as_bags(input: Any, offsets: Any, weights: Any, starts_only: bool, name: str = "input") -> Feature:
+def as_bags(
+    input: Any, offsets: Any, weights: Any, starts_only: bool, name: str = "input"
+) -> Feature:
     """Take the arguments of `torch.nn.EmbeddingBag.forward`."""
     if _tensor(input, name).is_nested:
         if offsets is not None or input.ndim != 2:

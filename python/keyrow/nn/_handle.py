@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import unserializable_hook
 
 from keyrow import _core
 from keyrow._table import Table
@@ -31,7 +32,9 @@ def bind(handle: Tensor, table: Table) -> None:
     with torch.inference_mode(False):
         handle._keyrow_token = torch.tensor([number, 0], device="cpu")  # type: ignore[attr-defined]
     trains = handle.requires_grad
-    handle.requires_grad_(True).register_hook(partial(_as_table_gradient, number))
+    handle.requires_grad_(True).register_hook(
+        unserializable_hook(partial(_as_table_gradient, number))
+    )
     handle.requires_grad_(trains)
 
 

@@ -34,7 +34,9 @@ class Pass:
         self.tables = [request.table for request in requests]
         shard = self.tables[0]._shard
         if any(table._shard is not shard for table in self.tables):
-            raise RuntimeError("Some of these tables are sharded and some not: parallelize them all")
+            raise RuntimeError(
+                "Some of these tables are sharded and some not: parallelize them all"
+            )
         native = [
             (
                 table._native,

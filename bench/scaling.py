@@ -1,0 +1,57 @@
+"""The click model's samples a second on one rank and on two, and the bytes that a rank sends."""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+EXAMPLE = Path(__file__).parents[1] / "examples/clicks.py"
+FEATURES, IDS, BATCH, DIM = 26, 1 << 16, 2048, 16
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def samples_a_second(launcher: list[str], file: Path) -> float:
+    done = subprocess.run(
+        [*launcher, str(EXAMPLE), str(file), f"--batch={BATCH}", f"--dim={DIM}"],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return float(re.findall(r"(\S+) samples a second", done.stderr)[0].replace(",", ""))
+
+
+def main(rounds: int, rows: int) -> None:
+    rng = np.random.default_rng(0)
+    ids = (IDS ** rng.random((FEATURES, rows))).astype(np.int64)
+    columns = {f"c{n}": column for n, column in enumerate(ids)} | {"label": ids[0] % 2}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "clicks.parquet")
+        pyarrow.parquet.write_table(pa.table(columns), file)
+        launchers = ([sys.executable], TORCHRUN + LOOPBACK)
+        runs = [[samples_a_second(each, file) for each in launchers] for _ in range(rounds)]
+    one, two = map(statistics.median, zip(*runs, strict=True))
+    ratios = ", ".join(f"{b / a:.2f}" for a, b in runs)
+    print(f"samples a second: {one:,.0f} on 1 rank, {two:,.0f} on 2: {two / one:.2f}x ({ratios})")
+
+    # For each distinct key a request goes out, and a row and a gradient each go one way.
+    distinct = sum(len(np.unique(column[:BATCH])) for column in ids)
+    for ranks in (2, 8, 64):
+        sent = distinct * (12 + 8 * (DIM + 1)) * (ranks - 1) / ranks
+        print(f"{ranks} ranks: {distinct} distinct keys, {sent / 1e6:.2f} MB sent a rank and step")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=200_000)
+    main(**vars(parser.parse_args()))
