@@ -58,7 +58,7 @@ def step(setting: Setting, bags: int, bag: int, calls: int) -> Timings:
 
 
 def collection(setting: Setting, features: int, samples: int, calls: int) -> Timings:
-    """One skewed key a sample for each feature, with the results side by side as a model takes them."""
+    """One skewed key a sample for each feature. The results are concatenated, as in a model."""
     rows = setting.rows // 16
     keys = {f"f{n}": setting.keys(rows) for n in range(features)}
     values = setting.floats(rows)

@@ -96,14 +96,20 @@ class Pass {
                 .options = {.insert = nb::cast<bool>(request[2]),
                             .probe = training ? &joined.probe : nullptr}};
     const bool pooled = !request[1].is_none();
-    for (const nb::handle feature : nb::cast<nb::list>(request[4])) {
+    const auto features = nb::cast<nb::list>(request[4]);
+    for (const nb::handle feature : features) {
       const Input<Key> keys(feature[0], "keys");
       kind_ = keys.kind;
       if (pooled) {
-        const auto offsets = bag_offsets(keys, feature[1], nb::cast<bool>(feature[2]));
-        const auto starts = checked_offsets(offsets, keys.span().size());
-        for (const std::uint32_t end : std::span(starts).subspan(1)) {
-          joined.offsets.push_back(static_cast<std::int64_t>(joined.keys.size() + end));
+        auto offsets = bag_offsets(keys, feature[1], nb::cast<bool>(feature[2]));
+        if (nb::len(features) == 1) {
+          joined.offsets = std::move(offsets);
+        } else {
+          // Once joined, one feature's bad offsets could pass as the next one's.
+          const auto starts = checked_offsets(offsets, keys.span().size());
+          for (const std::uint32_t end : std::span(starts).subspan(1)) {
+            joined.offsets.push_back(static_cast<std::int64_t>(joined.keys.size() + end));
+          }
         }
       }
       joined.keys.insert(joined.keys.end(), keys.span().begin(), keys.span().end());
@@ -113,7 +119,7 @@ class Pass {
       query.options.mode = nb::cast<Pooling>(request[1]);
     }
     if (!request[3].is_none()) query.options.weights = Input<float>(request[3], "weights").span();
-    joined.outputs = pooled ? joined.offsets.size() - 1 : joined.keys.size();
+    joined.outputs = pooled ? std::max<std::size_t>(joined.offsets.size(), 1) - 1 : joined.keys.size();
     query.keys = joined.keys;
     query.out = joined.out = Buffer<float>(joined.outputs * query.table->dim());
     return query;

@@ -7,6 +7,8 @@ from keyrow._arguments import as_count
 from keyrow._arrays import as_integers
 from keyrow._settings import Initializer, Normal, Optimizer, as_optimizer, from_dict
 
+_DEFAULT_INIT = Normal()
+
 
 @dataclass(frozen=True)
 class Options:
@@ -15,7 +17,7 @@ class Options:
     dtype: str = "float32"
     device: str = "cpu"
     optimizer: Optimizer | None = None
-    init: Initializer = Normal()
+    init: Initializer = _DEFAULT_INIT
     seed: int = 0
     capacity: int = 0
     state_dtype: str = "float32"

@@ -165,7 +165,7 @@ class Table:
         return self._native.erase(as_integers(keys, "keys"))
 
     def expire(self, calls: int) -> int:
-        """Erase the rows that none of the last `calls` inserting calls used. Return their number."""
+        """Erase the rows that none of the last `calls` inserting calls used, and count them."""
         return self._native.expire(as_count(calls, "calls"))
 
     def export(self, which: Literal["all", "new"] = "all") -> Rows:

@@ -96,6 +96,8 @@ def trains(folder, rank, ranks):
 
 def resumes(folder, rank, ranks):
     run = Run(99, rank, ranks)
+    if ranks > 1:
+        run.model = torch.compile(run.model, backend="aot_eager")
     keyrow.distributed.load(folder / "saved2", run.model, run.optimizer)
     return run.train(range(5, 8)).result()
 

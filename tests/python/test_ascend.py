@@ -47,7 +47,7 @@ def test_empty_buckets_hold_first_values():
     out = to_buckets(keyrow.Table(8, init=keyrow.Normal(0, 2), optimizer=keyrow.AdamW()), 2000)
     buckets = buckets_of(out.image, 8)
     assert (buckets["key"] == -1).all()
-    assert not (buckets["counter"].any() or buckets["state"].any() or buckets["flags"].any())
+    assert not any(buckets[name].any() for name in ("counter", "state", "flags"))
     assert buckets["values"].std(0) == pytest.approx([2] * 8, abs=0.15)
     assert not out.m.any()
     assert (out.max_v, out.beta1_power, out.beta2_power) == (None, 1, 1)

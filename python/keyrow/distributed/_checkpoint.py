@@ -103,7 +103,7 @@ def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> No
     pieces = [
         shard.select(reader.read(_part(name, rank), numpy=True)) for rank in range(first, end)
     ]
-    entries = {
+    entries: dict[str, Any] = {
         key: np.concatenate([piece[key] for piece in pieces])
         if isinstance(value, np.ndarray)
         else value

@@ -51,7 +51,7 @@ def _new_shard(parent: Any) -> Shard:
     timeout: timedelta = parent._get_backend(parent._device_types[0]).options._timeout
     ranks = dist.get_process_group_ranks(parent)
     some = parent is not dist.group.WORLD
-    group = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
+    group: Any = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
     return Shard(dist.get_rank(group), len(ranks), group)
 
 

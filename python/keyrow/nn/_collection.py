@@ -41,7 +41,9 @@ class EmbeddingCollection(torch.nn.Module):
         for name, given in tables.items():
             if not isinstance(name, str) or not name or "." in name:
                 raise ValueError(f'a table\'s name must be text with no ".", got {name!r}')
-            own = options | (dict(given) if isinstance(given, Mapping) else {"dim": given})
+            own: dict[str, Any] = options | (
+                dict(given) if isinstance(given, Mapping) else {"dim": given}
+            )
             if seed is not None:
                 own.setdefault("seed", (as_count(seed, "seed") + int(hash_strings(name))) % 2**64)
             self.modes[name] = own.pop("mode", mode)
@@ -87,31 +89,38 @@ class EmbeddingCollection(torch.nn.Module):
             raise ValueError(f"unknown features {unknown}; there are {list(self.features)}")
 
         # In the collection's order, which all ranks share.
-        by_table: dict[str, dict[str, Feature]] = {}
+        modes, modules = self.modes, self.embeddings._modules
+        names: dict[str, list[str]] = {}
         for name, table in self.features.items():
             if name in batch:
-                by_table.setdefault(table, {})[name] = _feature(
-                    name, batch[name], self.modes[table]
-                )
-        reads = [(self[t], self.modes[t], list(own.values())) for t, own in by_table.items()]
+                names.setdefault(table, []).append(name)
+        reads: list[Any] = [
+            (
+                modules[table],
+                modes[table],
+                [_feature(name, batch[name], modes[table]) for name in own],
+            )
+            for table, own in names.items()
+        ]
 
-        results = {}
-        for (table, own), rows in zip(by_table.items(), reads and read_tables(reads), strict=True):
-            pooled = self.modes[table] is not None
-            parts = [rows]
-            if len(own) > 1:
-                parts = rows.split([f.bags if pooled else f.keys.numel() for f in own.values()])
-            for (name, feature), part in zip(own.items(), parts, strict=True):
-                results[name] = part if pooled else part.view(*feature.keys.shape, part.shape[1])
-        return {name: results[name] for name in batch}
+        results = dict(batch)
+        outputs = read_tables(reads) if reads else []
+        for own, (_, mode, features), rows in zip(names.values(), reads, outputs, strict=True):
+            if mode and len(own) == 1:
+                results[own[0]] = rows
+                continue
+            parts = rows.split([f.bags if mode else f.keys.numel() for f in features])
+            for name, feature, part in zip(own, features, parts, strict=True):
+                results[name] = part if mode else part.view(*feature.keys.shape, part.shape[1])
+        return results
 
 
 def _feature(name: str, value: Any, mode: str | None) -> Feature:
+    if isinstance(value, Tensor) and (value.ndim == 1 or mode is None) and not value.is_nested:
+        return Feature(as_keys(value, name))
     if isinstance(value, Feature):
         return value
     if isinstance(value, tuple):
         input, offsets, weights = (*value, None) if len(value) == 2 else value
         return as_bags(input, offsets, weights, True, name)
-    if isinstance(value, Tensor) and not value.is_nested and (value.ndim == 1 or mode is None):
-        return Feature(as_keys(value, name))
     return as_bags(value, None, None, True, name)

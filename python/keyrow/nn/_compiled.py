@@ -101,7 +101,7 @@ def _read(
     notes = _Notes(table_by_number(number), _core.Probe())
     table, probe = notes.table._native, notes.probe if wanted else None
     keys = keys.to(torch.int64).contiguous()
-    insert = insert and is_first_run(notes.table, (keys,))
+    insert = insert and is_first_run(notes.table, [(keys,)])
     kernel = _kernel.kernel_for(text, template) if text else None
     needs_rows = kernel and wanted and _kernel.read_by_gradient(kernel, tuple(wanted))[0]
     if kernel is None:

@@ -1,4 +1,4 @@
-"""A pass over several tables inside a compiled graph. `_compiled.py` explains tokens and tickets."""
+"""A pass over several tables in a compiled graph. `_compiled.py` explains tokens and tickets."""
 
 import itertools
 import weakref
@@ -32,8 +32,7 @@ def read_traced(handles: list[Any], requests: list[Request]) -> Sequence[Tensor]
             ids += [keys] if offsets is None else [keys, offsets]
     tokens = [handle._keyrow_token for handle in handles]
     all_weights = [request.weights for request in requests if request.weights is not None]
-    rows: list[Tensor]
-    rows = torch.ops.keyrow.tables.default(
+    rows: list[Tensor] = torch.ops.keyrow.tables.default(
         handles, tokens, [int(n) for n in plan], ids, all_weights
     )
     return rows
@@ -114,7 +113,7 @@ def _read(
 def _read_backward(
     ticket: Tensor, grads: list[Tensor], tables: list[int], of_weights: list[bool], _: list[int]
 ) -> list[Tensor]:
-    """Result i is for the handle of `tables[i]`, or for its weights, given its output's `grads[i]`."""
+    """Result i is for the handle or the weights of `tables[i]`, whose output has `grads[i]`."""
     copies = ticket.tolist()
     given, wanted = (
         dict(zip(tables, grads, strict=True)),

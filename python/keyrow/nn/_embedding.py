@@ -33,7 +33,7 @@ class Embedding(TableModule):
         handle, table = self.handle, self.table
         if table._shard is None and not is_dynamo_compiling():
             keys = as_keys(input)
-            insert = self._inserts(handle) and is_first_run(table, (keys,))
+            insert = self._inserts(handle) and is_first_run(table, [(keys,)])
             read = partial(table._native.lookup, keys, insert)
             return self._as_output(read_rows(handle, table, read))
         if table._shard is None and is_traceable(input):
@@ -83,7 +83,7 @@ class EmbeddingBag(TableModule):
             return read_tables([(self, self.mode, [feature])])[0]
         # One local table needs none of a pass's bookkeeping, which a small step would feel.
         check_weighted(self.mode, weights)
-        insert = self._inserts(handle) and is_first_run(table, (keys,))
+        insert = self._inserts(handle) and is_first_run(table, [feature])
         bags = (keys, offsets, starts_only, as_pooling(self.mode), weights)
         read = partial(table._native.pool, *bags, insert)
         return self._as_output(read_rows(handle, table, read, weights))

@@ -69,7 +69,7 @@ class TableModule(torch.nn.Module):
             options["padding_key"] = int(keys[padding_idx])
         storable = embeddings.dtype in _DTYPES
         options.setdefault("dtype", embeddings.dtype if storable else torch.float32)
-        module = cls(embeddings.shape[1], **options)  # type: ignore[call-arg]
+        module = cls(embeddings.shape[1], **options)
         module.table.assign(keys, embeddings.detach().cpu())
         padding = module.table.options.padding_key
         if len(module.table) != len(keys) - (padding is not None and bool((keys == padding).any())):

@@ -41,7 +41,7 @@ class Pass:
             (
                 table._native,
                 mode and as_pooling(mode),
-                insert and is_first_run(table, (feature.keys for feature in features)),
+                insert and is_first_run(table, features),
                 weights,
                 features,
             )
@@ -65,7 +65,7 @@ class Pass:
         ]
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def read_eagerly(handles: list[Tensor], requests: list[Request]) -> Sequence[Tensor]:
     inputs = [*handles, *[request.weights for request in requests]]
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):

@@ -1,6 +1,7 @@
 """Sends modules' features to their tables, eagerly or in a compiled graph."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ def read_tables(reads: Sequence[tuple[TableModule, str | None, list[Feature]]]) 
     """Take each module with a mode and features. Return the rows of its features, end to end."""
     handles, requests = [], []
     for module, mode, features in reads:
-        handle = module.handle
+        handle: Any = module._parameters["handle"]  # Module.__getattr__ is slow.
         handles.append(handle)
         insert = module._inserts(handle)
         requests.append(Request(module.table, mode, insert, features, _weights(mode, features)))

@@ -1,21 +1,21 @@
 """Tells a lookup from its second run under activation checkpointing, which must change nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from keyrow._table import Table
 
 
-def is_first_run(table: Table, keys: Iterable[Tensor]) -> bool:
-    """Call this once for each lookup that would insert."""
+def is_first_run(table: Table, features: Sequence[Sequence[Any]]) -> bool:
+    """Call this once for each lookup that would insert. Each feature starts with its keys."""
     backward_pass = torch._C._current_graph_task_id()
     if table._settled:
         return backward_pass == -1
 
     # Here a later lookup may have changed what the keys read, so only the latest can run again.
-    lookup = [(part.numel(), int(part.sum())) for part in keys]
+    lookup = [(keys.numel(), int(keys.sum())) for keys, *_ in features]
     latest, replayed_in = table._latest
     if backward_pass != -1 and (lookup != latest or backward_pass == replayed_in):
         raise RuntimeError(

@@ -46,7 +46,7 @@ class Shard:
 
 
 def evict_excess(entries: Entries, options: Options) -> Entries:
-    """Drop what the table would evict. Keys do not hash evenly, so a full shard may get too many."""
+    """Drop what the table would evict. Keys do not hash evenly, so a shard may get too many."""
     excess = len(entries["keys"]) - (options.max_rows or len(entries["keys"]))
     if excess <= 0:
         return entries
