@@ -3,8 +3,9 @@
     python examples/clicks.py clicks.csv --label clicked --numeric price
     torchrun --standalone --nproc-per-node 2 examples/clicks.py clicks.parquet
 
-Each column but the label and the numeric ones holds IDs, which are read as text. With no file it
-predicts MovieLens ratings of 4 and more; examples/movielens.py credits that data.
+Each column but the label and the numeric ones holds IDs, which are read as text. A number
+that is blank or not finite counts as 0. With no file it predicts MovieLens ratings of 4 and more;
+examples/movielens.py credits that data.
 """
 
 import argparse
@@ -55,7 +56,11 @@ def read(path: Path | None, delimiter: str) -> pa.Table:
     if path.suffix.lower() in (".parquet", ".pq"):
         return pyarrow.parquet.read_table(path)
     # All as text, or the ID "007" would become 7, and a long one a float.
-    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter,
+        newlines_in_values=True,
+        invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+    )
     names = pyarrow.csv.open_csv(path, parse_options=parsing).schema.names
     as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     return pyarrow.csv.read_csv(path, parse_options=parsing, convert_options=as_text)
@@ -96,7 +101,9 @@ def prepare(
     labels = torch.tensor(take(label, pa.bool_(), blank=""))
     numbers = torch.zeros(len(labels), len(numeric))
     for at, name in enumerate(numeric):
-        numbers[:, at] = torch.tensor(take(name, pa.float32(), blank="0")).nan_to_num().asinh()
+        numbers[:, at] = (
+            torch.tensor(take(name, pa.float32(), blank="0")).nan_to_num(0, 0, 0).asinh()
+        )
     if not columns or len(labels) < 10:
         raise ValueError("the file needs a column of IDs, and at least 10 rows")
     keys = {f"ids{n}": keyrow.hash_strings(text) for n, text in enumerate(columns.values())}
@@ -150,7 +157,7 @@ def main(options: argparse.Namespace) -> None:
     if options.save:
         keyrow.distributed.save(options.save, model, optimizer)
     if rank == 0:
-        print(f"{len(labels):,} rows, {len(ids)} ID columns, {ranks} process(es)")
+        print(f"{len(labels):,} rows, IDs from {', '.join(columns)}, {ranks} process(es)")
         print(f"test AUC {auc(scores, labels[test]):.4f}")
         print(f"{rate:,.0f} samples a second", file=sys.stderr)
     if dist.is_initialized():

@@ -20,7 +20,7 @@ struct Query {
 };
 
 // The gradient of a query's output, if that was used.
-using Grads = std::optional<std::span<const float>>;
+using Grads = std::optional<OutputGradient>;
 
 struct Update {
   Table* table;

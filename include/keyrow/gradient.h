@@ -14,6 +14,14 @@ struct TableCore;
 
 enum class Pooling : std::uint8_t { sum, mean, max };
 
+// The gradient of a lookup's or pool's output. It may be some columns of a wider array, as it is
+// when the outputs of several tables were concatenated.
+struct OutputGradient {
+  const float* data;
+  std::size_t rows;
+  std::size_t stride;  // Floats from one row to the next.
+};
+
 // The rows that a lookup or pool call read, so that training probes each key once. It owns copies
 // of all it needs: the caller may reuse the keys, offsets and weights.
 class Probe {

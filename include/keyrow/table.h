@@ -89,6 +89,7 @@ class Table {
 
   // The table's gradient, given that of a lookup's or pool's output.
   [[nodiscard]] Gradient backward(const Probe& probe, std::span<const float> grads) const;
+  [[nodiscard]] Gradient backward_strided(const Probe& probe, const OutputGradient& grads) const;
 
   // The gradient of a pool's weights, one value a key. Its rows must be as the pool left them.
   void backward_weights(const Probe& probe, std::span<const float> grads,

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <string>
+#include <utility>
 
 namespace keyrow::python {
 namespace {
@@ -20,6 +21,14 @@ bool is_contiguous(const DLTensor& tensor) {
     stride *= tensor.shape[axis];
   }
   return true;
+}
+
+DLTensor view_of(nb::handle array, const Kind& kind) {
+  DLTensor tensor;
+  if (kind.exchange()->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return tensor;
 }
 
 struct Exported {
@@ -87,13 +96,27 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
   return nb::steal(static_cast<PyObject*>(tensor));
 }
 
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim) {
+  const Kind kind(tensor);
+  if (kind.exchange() == nullptr) refuse("grads");
+  const DLTensor view = view_of(tensor, kind);
+  if (view.device.device_type != kDLCPU || view.ndim != 2 ||
+      std::cmp_not_equal(view.shape[1], dim) ||
+      std::bit_cast<nb::dlpack::dtype>(view.dtype) != nb::dtype<float>()) {
+    refuse("grads");
+  }
+  if (view.shape[0] != 0 && view.data == nullptr) refuse("grads");
+  if (dim != 1 && view.strides[1] != 1) return std::nullopt;
+  return OutputGradient{.data = reinterpret_cast<const float*>(static_cast<const char*>(view.data) +
+                                                               view.byte_offset),
+                        .rows = static_cast<std::size_t>(view.shape[0]),
+                        .stride = static_cast<std::size_t>(view.strides[0])};
+}
+
 RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name) : kind(array) {
   bool usable = false;
   if (kind.exchange() != nullptr) {
-    DLTensor tensor;
-    if (kind.exchange()->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
-      throw nb::python_error();
-    }
+    const DLTensor tensor = view_of(array, kind);
     shape.assign(tensor.shape, tensor.shape + tensor.ndim);
     data_ = static_cast<const char*>(tensor.data) + tensor.byte_offset;
     const bool empty = std::ranges::find(shape, 0) != shape.end();

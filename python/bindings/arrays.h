@@ -5,10 +5,12 @@
 #include <nanobind/ndarray.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "keyrow/buffer.h"
+#include "keyrow/gradient.h"
 
 struct DLPackExchangeAPI;
 
@@ -62,6 +64,9 @@ class Input : public RawInput {
 
   [[nodiscard]] std::span<const T> span() const { return {static_cast<const T*>(data_), size_}; }
 };
+
+// A float32 tensor of `dim` columns, or nothing if its rows are not each contiguous.
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim);
 
 template <class F>
 auto without_gil(const F& call) {

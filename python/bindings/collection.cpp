@@ -119,7 +119,8 @@ class Pass {
       query.options.mode = nb::cast<Pooling>(request[1]);
     }
     if (!request[3].is_none()) query.options.weights = Input<float>(request[3], "weights").span();
-    joined.outputs = pooled ? std::max<std::size_t>(joined.offsets.size(), 1) - 1 : joined.keys.size();
+    joined.outputs =
+        pooled ? std::max<std::size_t>(joined.offsets.size(), 1) - 1 : joined.keys.size();
     query.keys = joined.keys;
     query.out = joined.out = Buffer<float>(joined.outputs * query.table->dim());
     return query;
@@ -134,10 +135,16 @@ class Pass {
     return list;
   }
 
-  static std::vector<Grads> grads_of(const nb::list& arrays) {
-    std::vector<Grads> grads;
-    for (const nb::handle array : arrays) {
-      grads.push_back(array.is_none() ? Grads() : Input<float>(array, "grads").span());
+  // Where a tensor has to be copied, the copy takes its place in the list.
+  std::vector<Grads> grads_of(const nb::list& tensors) const {
+    std::vector<Grads> grads(queries_.size());
+    for (std::size_t t = 0; t < grads.size(); ++t) {
+      if (tensors[t].is_none()) continue;
+      const std::size_t dim = queries_[t].table->dim();
+      grads[t] = as_output_gradient(tensors[t], dim);
+      if (grads[t]) continue;
+      tensors[t] = tensors[t].attr("contiguous")();
+      grads[t] = as_output_gradient(tensors[t], dim).value_or(OutputGradient{});
     }
     return grads;
   }

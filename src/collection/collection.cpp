@@ -53,7 +53,7 @@ std::vector<std::optional<Gradient>> backward(std::span<const Query> queries,
         const Grads& given = grads[t];
         if (!given) return;
         if (queries[t].options.probe == nullptr) fail("a backward pass needs the query's probe");
-        gradients[t] = queries[t].table->backward(*queries[t].options.probe, *given);
+        gradients[t] = queries[t].table->backward_strided(*queries[t].options.probe, *given);
       });
   return gradients;
 }

@@ -42,12 +42,21 @@ void Reading::read(cpu::Source source, float* out) noexcept {
             winners_.data());
 }
 
-Gradient::Part Reading::backward(std::span<const float> grads) const {
-  check_size("grads", grads.size(), outputs(), dim_);
+Gradient::Part Reading::backward(OutputGradient grads) const {
+  check_size("grads", grads.rows * dim_, outputs(), dim_);
+  // A sum or mean copies its gradient anyway. The others read it in place, and need it dense.
+  const bool pack = grads.stride != dim_ && (!pooled() || mode_ == Pooling::max);
+  Buffer<float> dense(pack ? grads.rows * dim_ : 0);
+  if (pack) {
+    for (std::size_t i = 0; i < grads.rows; ++i) {
+      std::copy_n(grads.data + (i * grads.stride), dim_, &dense[i * dim_]);
+    }
+    grads = {.data = dense.data(), .rows = grads.rows, .stride = dim_};
+  }
   Gradient::Part part =
       pooled() ? cpu::pool_backward({.rows = rows_read(), .starts = starts_, .weights = weights_},
                                     mode_, winners_.data(), grads, dim_)
-               : cpu::coalesce({.rows = rows, .values = grads.data()}, dim_);
+               : cpu::coalesce({.rows = rows, .values = grads.data}, dim_);
   part.epoch = epoch;
   return part;
 }

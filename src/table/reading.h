@@ -24,7 +24,7 @@ class Reading {
 
   void read(cpu::Source source, float* out) noexcept;
 
-  [[nodiscard]] Gradient::Part backward(std::span<const float> grads) const;
+  [[nodiscard]] Gradient::Part backward(OutputGradient grads) const;
   void check_weight_gradients(std::span<const float> grads, std::span<float> out) const;
   void weight_gradients(cpu::Source source, const float* grads, float* out) const;
 

@@ -51,6 +51,11 @@ const Reading& Table::reading_of(const Probe& probe) const {
 }
 
 Gradient Table::backward(const Probe& probe, std::span<const float> grads) const {
+  check_size("grads", grads.size(), grads.size() / dim(), dim());
+  return backward_strided(probe, {grads.data(), grads.size() / dim(), dim()});
+}
+
+Gradient Table::backward_strided(const Probe& probe, const OutputGradient& grads) const {
   const std::shared_lock shared(core_->lock);
   Gradient gradient;
   gradient.parts_.push_back(std::make_shared<Gradient::Part>(reading_of(probe).backward(grads)));

@@ -106,6 +106,16 @@ def test_without_pooling_each_id_gets_a_row():
     assert_trains_alike(ours, theirs, ours(batch), expected)
 
 
+@pytest.mark.parametrize("mode", [None, "sum", "max"])
+@pytest.mark.parametrize("use", [lambda x: x, lambda x: x.T.contiguous(), lambda x: x.sum(0)])
+def test_gradients_of_any_strides(mode, use):
+    ours, theirs = twins(mode)
+    batch = {name: torch.randint(30, (9,)) for name in DIMS}
+    expected = {name: theirs[name][ids] for name, ids in batch.items()}
+    joined = ({"all": use(torch.cat([*rows.values()], 1))} for rows in (ours(batch), expected))
+    assert_trains_alike(ours, theirs, *joined)
+
+
 def test_an_unused_or_frozen_table_takes_no_step():
     ours, _ = twins("sum")
     ours["type"].requires_grad_(False)

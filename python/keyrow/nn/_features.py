@@ -49,7 +49,8 @@ def as_bags(
             f"{tuple(keys.shape)} {'without' if offsets is None else 'with'} offsets"
         )
     if offsets is not None:
-        offsets = torch.as_tensor(as_vector(offsets, "offsets"))
+        offsets = as_vector(offsets, "offsets")
+        offsets = offsets if isinstance(offsets, Tensor) else torch.tensor(offsets, device="cpu")
     if weights is not None:
         weights = _tensor(weights, "per_sample_weights")
         weights = as_floats(weights, "per_sample_weights", tuple(keys.shape))

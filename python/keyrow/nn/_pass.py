@@ -57,11 +57,13 @@ class Pass:
         self, grads: Sequence[Tensor | None], tables: Sequence[bool], weights: Sequence[bool]
     ) -> tuple[list[_core.Gradient | None], list[Tensor | None]]:
         """Return the gradients of those tables and weights that are marked as wanted."""
-        grads = [None if grad is None else grad.resolve_neg().contiguous() for grad in grads]
+        grads = [None if grad is None else grad.resolve_neg() for grad in grads]
         wanted = [grad if flag else None for grad, flag in zip(grads, tables, strict=True)]
         return (self._messages or self._native).backward(wanted), [
-            self._native.backward_weights(t, grads[t]) if flag and grads[t] is not None else None
-            for t, flag in enumerate(weights)
+            self._native.backward_weights(t, grad.contiguous())
+            if flag and grad is not None
+            else None
+            for t, (grad, flag) in enumerate(zip(grads, weights, strict=True))
         ]
 
 

@@ -1,6 +1,7 @@
 """What keyrow's optimizers share: sending each parameter its way, and the state kept in tables."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, ClassVar
@@ -32,6 +33,8 @@ class TableOptimizer(torch.optim.Optimizer):
     _kind: ClassVar[Any]
     """The dataclass of a table's settings, whose fields are entries of each group."""
 
+    _latest: tuple[list[Any], Optimizer] | None = None  # Checking settings slows a small step.
+
     def __init__(self, params: ParamsT, settings: tuple[Any, ...], **for_dense: Any) -> None:
         super().__init__(params, dict(zip(_names(self._kind), settings, strict=True)) | for_dense)
 
@@ -40,8 +43,10 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def _settings(self, group: Group) -> Optimizer:
         """Return the group's settings for a table. Raise if they are invalid."""
-        settings: Optimizer = self._kind(*[group[name] for name in _names(self._kind)])
-        return settings
+        values = [group[name] for name in _names(self._kind)]
+        if self._latest is None or not all(map(operator.is_, values, self._latest[0])):
+            self._latest = values, self._kind(*values)
+        return self._latest[1]
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
         raise NotImplementedError

@@ -34,11 +34,11 @@ Gradient::Part coalesce(const Terms& terms, std::size_t dim) {
 }
 
 Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
-                             std::span<const float> grads, std::size_t dim) {
+                             const OutputGradient& grads, std::size_t dim) {
   // The gradient is copied, because its owner may write to it before the step.
   const bool keep = mode != Pooling::max;
   Gradient::Part part{.rows = Buffer<Row>(bags.rows.size()),
-                      .values = Buffer<float>(keep ? grads.size() : 0),
+                      .values = Buffer<float>(keep ? grads.rows * dim : 0),
                       .sources = Buffer<std::uint32_t>(bags.rows.size()),
                       .weights = Buffer<float>(bags.weights)};
   parallel_segments(bags.starts, dim, 2 * scalar_grain, [&](std::size_t begin, std::size_t end) {
@@ -50,16 +50,14 @@ Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t
       if (!keep) continue;
       const float scale =
           mode == Pooling::mean ? 1.0F / static_cast<float>(std::max(length, 1U)) : 1.0F;
-      std::ranges::transform(grads.subspan(bag * dim, dim), &part.values[bag * dim],
-                             [scale](float grad) { return grad * scale; });
+      std::ranges::transform(std::span(grads.data + (bag * grads.stride), dim),
+                             &part.values[bag * dim], [scale](float grad) { return grad * scale; });
     }
   });
   if (keep) return part;
-  return coalesce({.rows = bags.rows,
-                   .values = grads.data(),
-                   .sources = part.sources.data(),
-                   .winners = winners},
-                  dim);
+  return coalesce(
+      {.rows = bags.rows, .values = grads.data, .sources = part.sources.data(), .winners = winners},
+      dim);
 }
 
 void weight_gradients(Source source, std::size_t dim, const Bags& bags, const float* grads,

@@ -9,8 +9,9 @@ namespace keyrow::cpu {
 
 Gradient::Part coalesce(const Terms& terms, std::size_t dim);
 
+// For max, `grads` must be dense.
 Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
-                             std::span<const float> grads, std::size_t dim);
+                             const OutputGradient& grads, std::size_t dim);
 
 void weight_gradients(Source source, std::size_t dim, const Bags& bags, const float* grads,
                       float* out);
