@@ -35,7 +35,8 @@ class BucketArray {
         v_(count_, dim) {}
 
   // Takes over a bucket image of as many buckets, with its moments.
-  void load(std::span<const std::uint8_t> image, std::span<const float> m, std::span<const float> v) {
+  void load(std::span<const std::uint8_t> image, std::span<const float> m,
+            std::span<const float> v) {
     std::memcpy(buckets_[0], image.data(), image.size());
     std::ranges::copy(m, m_[0]);
     std::ranges::copy(v, v_[0]);

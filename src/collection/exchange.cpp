@@ -73,20 +73,18 @@ struct Asked {
   void number(const Query& query, std::optional<Key> padding_key, std::size_t ranks,
               std::int64_t* counts, std::size_t stride) {
     Buffer<Row>& numbers = reading.rows = Buffer<Row>(query.keys.size());
-    cpu::Index index(query.keys.size(), padding_key);
-    Buffer<Key> room(index.find(query.keys, numbers));
-    Buffer<Row> vacant(room.size());
-    std::iota(vacant.begin(), vacant.end(), first_row);
-    const auto distinct = index.insert(query.keys, numbers, vacant, room);
+    Buffer<Key> room(numbers.size());
+    const auto distinct = cpu::number_distinct(query.keys, padding_key, numbers, room);
 
     std::vector<Row> next(ranks + 1);
     for (const Key key : distinct) ++next[owner_of(key, ranks) + 1];
     for (std::size_t rank = 0; rank < ranks; ++rank) counts[rank * stride] = next[rank + 1];
     std::partial_sum(next.begin(), next.end(), next.begin());
     keys = Buffer<Key>(distinct.size());
-    Buffer<Row>& place = vacant;
+    Buffer<Row> place(distinct.size());
     for (std::size_t i = 0; i < distinct.size(); ++i) {
-      keys[place[i] = next[owner_of(distinct[i], ranks)]++] = distinct[i];
+      place[i] = next[owner_of(distinct[i], ranks)]++;
+      keys[place[i]] = distinct[i];
     }
     occurrences.resize(distinct.size());
     for (Row& row : numbers) {

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <bit>
+#include <numeric>
 #include <random>
 
+#include "keyrow/buffer.h"
 #include "runtime/parallel.h"
 #include "table/cpu/kernels.h"
 
@@ -28,6 +30,10 @@ std::uint64_t random_salt() {
   return mix(next++);
 }
 
+void place_padding(const Buckets& buckets, std::optional<Key> key) {
+  if (key) buckets.place(buckets.home(*key), *key, padding_row);
+}
+
 }  // namespace
 
 Index::Index(std::size_t capacity, std::optional<Key> padding_key)
@@ -36,7 +42,7 @@ Index::Index(std::size_t capacity, std::optional<Key> padding_key)
                .bits = bits_for(capacity),
                .salt = random_salt()},
       fewest_bits_(buckets_.bits) {
-  if (padding_key) buckets_.place(buckets_.home(*padding_key), *padding_key, padding_row);
+  place_padding(buckets_, padding_key);
 }
 
 void Index::rehash(unsigned bits) {
@@ -85,6 +91,20 @@ void Index::trim() noexcept {
     rehash(bits);
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the larger array serves too.
   }
+}
+
+std::span<const Key> number_distinct(std::span<const Key> keys, std::optional<Key> padding_key,
+                                     std::span<Row> rows, std::span<Key> room) {
+  const unsigned bits = bits_for(keys.size());
+  Buffer<Bucket> memory(std::size_t{1} << bits);
+  std::ranges::fill(memory, Bucket{});
+  const Buckets buckets{.at = memory.data(), .bits = bits, .salt = random_salt()};
+  place_padding(buckets, padding_key);
+  Buffer<Row> vacant(keys.size());
+  std::iota(vacant.begin(), vacant.end(), first_row);
+  std::ranges::fill(rows, absent_row);
+  return room.first(
+      kernels().insert(buckets, keys.data(), keys.size(), vacant.data(), rows.data(), room.data()));
 }
 
 }  // namespace keyrow::cpu

@@ -43,4 +43,9 @@ class Index {
   std::size_t size_ = 0;
 };
 
+// Numbers a batch's distinct keys from first_row, in order of appearance, and returns them at the
+// front of `room`. Unlike a new Index, it works in recycled memory.
+std::span<const Key> number_distinct(std::span<const Key> keys, std::optional<Key> padding_key,
+                                     std::span<Row> rows, std::span<Key> room);
+
 }  // namespace keyrow::cpu
