@@ -66,7 +66,11 @@ def _softplus(x: Value, beta: Any = 1, threshold: Any = 20) -> Value:
 
 
 def _masked_fill(x: Value, mask: Value, fill: Any) -> Value:
-    return where(mask, fill.cast(x.dtype) if isinstance(fill, Value) else fill, x).cast(x.dtype)
+    if isinstance(fill, Value):
+        fill = fill.cast(x.dtype)
+    elif "float" not in x.dtype:
+        fill = bool(fill) if x.dtype == "bool" else int(fill)
+    return where(mask, fill, x)
 
 
 def _logical(op: str) -> Callable[..., Value]:

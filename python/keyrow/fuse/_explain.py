@@ -71,8 +71,10 @@ def explain(
     def backend(module: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:
         return (rewrite(module, template, reporting_call, reporting_call) or module).forward
 
-    # Each call has a back end of its own, and Dynamo would stop compiling `fn` after a few.
+    def call() -> Any:  # Takes the entry in Dynamo's cache, of which `fn` may have only a few.
+        return fn(*args, **kwargs)
+
     limit = 1 << 20
     with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
-        torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
+        torch.compile(call, backend=backend, dynamic=False)()
     return Report(kernels)

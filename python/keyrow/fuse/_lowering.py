@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import SymInt, Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
@@ -94,7 +94,7 @@ def _filled(b: Builder, out: Tensor, fill: Any, like: Tensor | None = None) -> V
 
 
 def _arange(b: Builder, out: Tensor, *bounds: Any, **_: Any) -> Value:
-    require(not out.is_floating_point())
+    require(not out.is_floating_point() and all(isinstance(n, int | SymInt) for n in bounds))
     start, _end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     steps = apply("mul", b.graph.iota(b.dim(out.shape[0])), b[step])
     return apply("add", steps, b[start]).cast(dtype_name(out.dtype))

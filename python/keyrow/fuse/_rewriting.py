@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
-from keyrow.fuse._builder import Builder, Carrier
+from keyrow.fuse._builder import Builder, Carrier, require
 from keyrow.fuse._kernel import Kernel, kernel_for
 from keyrow.fuse._lookup import as_lookup
 from keyrow.fuse._lowering import lower
@@ -58,6 +58,7 @@ def _build(region: Region, batch_of_one: bool) -> Builder:
             lower(builder, node, facts(node).trace)
     for node in region.outputs:
         builder.values[node].permute(_memory_order(node)).output()
+    require(not builder.misses_a_broadcast())
     return builder
 
 
@@ -68,9 +69,9 @@ def _memory_order(node: fx.Node) -> list[int]:
 
 
 def _replace(graph: fx.Graph, region: Region, template: str, make_call: MakeCall) -> None:
-    # A batch of one shares the kernel of all other sizes, unless that 1 has to broadcast.
-    builder = _build(region, batch_of_one=True)
-    if builder.misses_a_broadcast():
+    try:
+        builder = _build(region, batch_of_one=True)  # To share the kernel of all other sizes.
+    except ValueError:  # That 1 has to broadcast.
         builder = _build(region, batch_of_one=False)
     kernel = kernel_for(str(builder.graph), template)
 

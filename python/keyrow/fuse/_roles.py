@@ -8,6 +8,7 @@ from typing import Any
 from torch import SymBool, SymFloat, SymInt, Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from keyrow.fuse._arithmetic import ELEMENTWISE
 from keyrow.fuse._builder import Builder
 from keyrow.fuse._lookup import Lookup, as_lookup
 from keyrow.fuse._lowering import LOADS, lower
@@ -21,9 +22,9 @@ from keyrow.fuse._tracing import (
     trace,
 )
 
-_IN_PLACE = {
-    getattr(operator, f"i{name}"): getattr(operator, name)
-    for name in ("add", "sub", "mul", "truediv")
+_IN_PLACE: dict[Any, Any] = {
+    **{f"{name}_": name for name in ELEMENTWISE},
+    **{getattr(operator, f"i{op}"): getattr(operator, op) for op in ("add", "sub", "mul", "truediv")},
 }
 _PRODUCTS = ("mm", "mv", "dot", "convolution")
 
@@ -120,18 +121,11 @@ def _examine_lookup(node: fx.Node, lookup: Lookup) -> Facts:
 
 def _drop_mutation(node: fx.Node, mode: FakeTensorMode) -> None:
     """Turn `x += y` or `x.mul_(y)` into its pure form, if nothing else sees x."""
-    target: Any
-    if node.op == "call_method" and str(node.target).endswith("_"):
-        target = str(node.target)[:-1]
-        function = getattr(Tensor, target, None)
-    else:
-        target = function = _IN_PLACE.get(node.target)
+    target = _IN_PLACE.get(node.target)
     x = node.args[0] if node.args else None
-    if function is None or not isinstance(x, fx.Node) or len(x.users) > 1:
+    if target is None or not isinstance(x, fx.Node) or len(x.users) > 1:
         return
     if facts(x).role is Role.FUSIBLE and not facts(x).free:
-        pure = trace(node, function, mode)
-        if any(call.op.is_view for call in pure.calls):
-            raise ReshapedInPlaceError
-        if pure.calls and pure.result.dtype == example(node).dtype:
+        function = getattr(Tensor, target) if isinstance(target, str) else target
+        if trace(node, function, mode).result.dtype == example(node).dtype:
             node.target = target

@@ -50,7 +50,7 @@ def test_a_whole_model_trains():
         offsets = torch.arange(batch) * 15
         weights = torch.rand(batch * 15, requires_grad=True)
         args = (torch.randint(300, (batch, 11)), torch.randint(40, (batch * 15,)), offsets, weights)
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             found = torch.autograd.grad(compiled(*args).mean(), [weights, *model.parameters()])
         wanted = torch.autograd.grad(twin(*args).mean(), [weights, *twin.parameters()])
         torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-4)
@@ -174,6 +174,14 @@ def test_a_source_may_change_before_a_backward_pass_that_does_not_read_it():
 )
 def test_other_spellings(fn):
     assert_matches(fn, attention_inputs(4), fused(fn))
+
+
+def test_a_leading_one_may_broadcast():
+    def fn(table, narrow, ids, scale):
+        return (table[ids] * scale).sum(1) + (narrow[ids] * scale).sum(1)
+
+    args = (torch.randn(9, 8), torch.randn(9, 3), torch.randint(9, (4,)), torch.randn(1))
+    assert_matches(fn, args, fused(fn))
 
 
 def test_second_derivatives():
