@@ -13,7 +13,7 @@ from keyrow.fuse._tracing import example, is_part
 _MOST_NODES = 96
 
 # Within Inductor's code, the call of a kernel costs more than it saves on fewer elements.
-_FEWEST_ELEMENTS = 1 << 16
+_FEWEST_ELEMENTS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,10 @@ def pays_beside_inductor(region: Region) -> bool:
     if region.lookup is not None:
         return True  # It is a call of its own in any case.
     loaded = [_loaded(n) for n in region.nodes if facts(n).loads]
-    if isinstance(total := sum(loaded), int) and total < _FEWEST_ELEMENTS:
+    # A guard on the sizes would compile again for a new batch, so those of this call decide.
+    total = sum(loaded)
+    now = total if isinstance(total, int) else total.node.hint
+    if now is not None and now < _FEWEST_ELEMENTS:
         return False
     # Rows that would be written out only for Inductor to loop over, it had better load itself.
     return (

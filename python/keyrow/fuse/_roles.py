@@ -24,7 +24,10 @@ from keyrow.fuse._tracing import (
 
 _IN_PLACE: dict[Any, Any] = {
     **{f"{name}_": name for name in ELEMENTWISE},
-    **{getattr(operator, f"i{op}"): getattr(operator, op) for op in ("add", "sub", "mul", "truediv")},
+    **{
+        getattr(operator, f"i{op}"): getattr(operator, op)
+        for op in ("add", "sub", "mul", "truediv")
+    },
 }
 _PRODUCTS = ("mm", "mv", "dot", "convolution")
 

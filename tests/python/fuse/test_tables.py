@@ -121,7 +121,10 @@ def test_checkpointing_inside_a_compiled_graph():
 def test_compiles_while_a_gradient_is_pending(backend):
     model, ids = Attention(), batch()
     twin = copy.deepcopy(model)
-    for module, run in ((model, torch.compile(model, backend=backend, fullgraph=True)), (twin, twin)):
+    for module, run in (
+        (model, torch.compile(model, backend=backend, fullgraph=True)),
+        (twin, twin),
+    ):
         module(*ids).sum().backward()
         run(*ids).sum().backward()
     torch.testing.assert_close(model.items.handle.grad.norm(), twin.items.handle.grad.norm())
