@@ -47,19 +47,14 @@ def rewrite(
     if template not in Template.__members__:
         raise ValueError(f'template must be "cheapest", "simd" or "staged", got {template!r}')
     graph = module.graph
-    if not assign_roles(graph):
-        return None
-    if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):
-        trial = copy.deepcopy(graph)
-        fuse(trial, template, alone)
-        if all(facts(n).free or facts(n).lookup or is_part(n) for n in trial.nodes):
-            return fx.GraphModule(module, trial)
-    fuse(
-        graph,
-        template,
-        beside_inductor,
-        lambda r: template != "cheapest" or pays_beside_inductor(r),
-    )
+    if assign_roles(graph):
+        if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):
+            trial = copy.deepcopy(graph)
+            fuse(trial, template, alone)
+            if all(facts(n).free or facts(n).lookup or is_part(n) for n in trial.nodes):
+                return fx.GraphModule(module, trial)
+        forced = template != "cheapest"
+        fuse(graph, template, beside_inductor, lambda r: forced or pays_beside_inductor(r))
     for node in graph.nodes:
         node.meta.pop("keyrow", None)
     module.recompile()

@@ -56,20 +56,20 @@ def _first_group(stretch: list[fx.Node], done: set[fx.Node]) -> set[fx.Node]:
 
 def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.Node]]:
     """Return the loads with all that follows from them, up to a node that needs outside help."""
-    groups: list[set[fx.Node]] = []
+    group_of: dict[fx.Node, set[fx.Node]] = {}
     waiting: set[fx.Node] = set()
     for node in stretch:
         sources = node.all_input_nodes
-        joined = [group for group in groups if not group.isdisjoint(sources)]
-        fits = sum(map(len, joined)) < _MOST_NODES or is_part(node)
+        joined = set().union(*(group_of[n] for n in sources if n in group_of))
+        fits = len(joined) < _MOST_NODES or is_part(node)
         fits = fits and not (facts(node).lookup and joined)  # Its keys must be in memory.
         if node in fusible and waiting.isdisjoint(sources) and fits:
             if joined or facts(node).loads:
-                groups = [group for group in groups if group not in joined]
-                groups.append({node}.union(*joined))
+                joined.add(node)
+                group_of.update(dict.fromkeys(joined, joined))
         elif joined or not waiting.isdisjoint(sources):
             waiting.add(node)
-    return groups
+    return list({id(group): group for group in group_of.values()}.values())
 
 
 def _add_upstream(group: set[fx.Node], stretch: list[fx.Node], fusible: set[fx.Node]) -> None:
@@ -102,14 +102,10 @@ def pays_beside_inductor(region: Region) -> bool:
     if now is not None and now < _FEWEST_ELEMENTS:
         return False
     # Rows that would be written out only for Inductor to loop over, it had better load itself.
-    return (
-        all(
-            all(map(_needs_memory, set(n.users).difference(region.nodes)))
-            for n in region.outputs
-            if any(statically_known_true(example(n).numel() >= count) for count in loaded)
-        )
-        or len(region.outputs) > 1
-    )
+    result, *more = region.outputs
+    if more or not any(statically_known_true(example(result).numel() >= n) for n in loaded):
+        return True
+    return all(map(_needs_memory, set(result.users).difference(region.nodes)))
 
 
 def _loaded(node: fx.Node) -> Any:
