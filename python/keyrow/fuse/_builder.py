@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import SymFloat, SymInt, Tensor, fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 
 from keyrow.fuse._native import ANY, Graph, Value
 from keyrow.fuse._tracing import example
@@ -107,8 +107,8 @@ class Builder:
         )
 
     def _node(self, number: Any) -> Any:
-        if isinstance(number, int):
-            return number
+        if not isinstance(number, SymFloat) and is_concrete_int(number):
+            return int(number)
         if str(number) in self._symbols:
             return self._symbols[str(number)]
         require(str(number + 1) in self._symbols)  # As for the bags between offsets.
