@@ -23,6 +23,8 @@ for part in np.array_split(keys, 50):
     table.lookup(part)
 """
 KEEP_SAVING = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 grads = table.lookup(keys) - 1
 table.save("base")
 print(flush=True)
