@@ -4,7 +4,7 @@ JOBS ?= $(shell nproc)
 BUILD := build/release
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: demo test test-neon bench bench-fused bench-registers bench-scaling lint format install
 

@@ -22,5 +22,6 @@ install(EXPORT keyrow NAMESPACE keyrow:: FILE keyrow-targets.cmake DESTINATION l
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(keyrow-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/keyrow-config.cmake "${PROJECT_BINARY_DIR}/keyrow-config-version.cmake"
+configure_file(cmake/keyrow-config.cmake.in keyrow-config.cmake @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/keyrow-config.cmake" "${PROJECT_BINARY_DIR}/keyrow-config-version.cmake"
   DESTINATION lib/cmake/keyrow)

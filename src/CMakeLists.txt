@@ -30,9 +30,11 @@ add_library(keyrow STATIC
   runtime/parallel.cpp
   runtime/rw_lock.cpp
   table/checks.cpp
+  table/contents.cpp
   table/gradient.cpp
-  table/reading.cpp
   table/settings.cpp
+  table/store.cpp
+  table/stored_state.cpp
   table/table.cpp
   table/training.cpp
   table/cpu/backward.cpp
@@ -41,9 +43,11 @@ add_library(keyrow STATIC
   table/cpu/grouping.cpp
   table/cpu/index.cpp
   table/cpu/inserting.cpp
+  table/cpu/reading.cpp
   table/cpu/roster.cpp
   table/cpu/scatter.cpp
   table/cpu/store.cpp
+  table/cpu/training.cpp
   table/cpu/transfer.cpp
   table/cpu/victims.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
@@ -85,4 +89,6 @@ foreach(target IN LISTS targets)
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
 endforeach()
 set(KEYROW_ISAS ${KEYROW_ISAS} PARENT_SCOPE)
+add_subdirectory(runtime/cuda)
+add_subdirectory(table/cuda)
 add_subdirectory(fuse)

@@ -28,6 +28,7 @@ struct SaveOptions {
 struct LoadOptions {
   bool read_only = false;  // For serving: no optimizer state, and only deltas change the table.
   Progress progress = nullptr;
+  Device device = {};
 };
 
 // A place in a chain of files.

@@ -1,7 +1,8 @@
 // Calls on many tables at once. Small batches go to the threads a table at a time.
 //
-// Arguments are checked before any table changes. If memory runs out, or a batch has more keys than
-// a table's max_rows, other tables may have done their part. No table may come twice in a call.
+// Arguments are checked before any table changes. If memory runs out, a batch has more keys than
+// a table's max_rows, or offsets on a GPU are bad, other tables may have done their part. No table
+// may come twice in a call.
 #pragma once
 
 #include <vector>

@@ -7,9 +7,11 @@
 #include <span>
 #include <vector>
 
+#include "keyrow/device.h"
+
 namespace keyrow {
 
-class Reading;
+struct Reading;
 struct TableCore;
 
 enum class Pooling : std::uint8_t { sum, mean, max };
@@ -44,13 +46,14 @@ class Gradient {
   struct Values {
     std::span<float> values;
     std::shared_ptr<void> owner;
+    Device device;  // The table's.
   };
 
   // Throws if the two belong to different tables.
   Gradient& operator+=(const Gradient& other);
 
-  // The number of keys that it holds, with repeats until it is coalesced.
-  [[nodiscard]] std::size_t terms() const;
+  // The number of keys that it was made from, with repeats.
+  [[nodiscard]] std::size_t terms() const { return terms_; }
 
   // Sums the terms of each key, leaving one row a key.
   void coalesce();
@@ -64,6 +67,7 @@ class Gradient {
 
   std::shared_ptr<TableCore> table_;
   std::uint64_t numbering_ = 0;
+  std::size_t terms_ = 0;
   std::vector<std::shared_ptr<Part>> parts_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "keyrow/device.h"
 #include "keyrow/initializer.h"
 #include "keyrow/optimizer.h"
 
@@ -47,6 +48,8 @@ struct TableOptions {
   std::optional<Key> padding_key = std::nullopt;  // Reads as zeros, and is left out of pooling.
   double default_value = 0;                       // What an absent key reads as,
   std::optional<Key> default_key = std::nullopt;  // unless this key has a row.
+
+  Device device = {};
 };
 
 }  // namespace keyrow

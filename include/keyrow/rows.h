@@ -57,7 +57,8 @@ struct Rows {
   }
 };
 
-// The rows behind a batch of keys, where they lie: key i's starts at element rows[i] * dim.
+// The rows behind a batch of keys, where they lie: key i's starts at element rows[i] * dim. Both
+// arrays are on the table's device.
 struct RowSource {
   const void* values;
   Dtype dtype;

@@ -1,7 +1,9 @@
 // Settings of the whole process.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace keyrow {
 
@@ -15,5 +17,8 @@ int num_threads();
 // "sse4", "avx2", "avx512" or "neon": the best that this CPU runs, unless the environment variable
 // KEYROW_ISA names another. Throws if this CPU cannot run that one.
 std::string_view instruction_set();
+
+// The GPUs that keyrow can use, by number. None in a build without CUDA, or with no driver.
+std::vector<std::string> gpu_names();
 
 }  // namespace keyrow

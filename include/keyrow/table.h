@@ -31,6 +31,7 @@ struct PoolOptions {
   std::optional<std::span<const float>> weights = std::nullopt;  // One a key, for sum only.
   bool insert = true;
   Probe* probe = nullptr;
+  bool starts_only = false;  // The offsets leave out the last bag's end.
 };
 
 struct ExportOptions {
@@ -46,6 +47,9 @@ enum class Which : std::uint8_t { all, fresh };
 //
 // The inserting calls are lookup, pool and read with `insert`, assign and restore. Each ticks the
 // table's clock, uses its keys, and may evict others.
+//
+// With a table on a GPU, an array may be there or in main memory, except that restore, replace and
+// reset_optimizer read main memory only. Results on the GPU are ready in the stream's order.
 class Table {
  public:
   explicit Table(std::size_t dim, const TableOptions& options = {});
@@ -56,6 +60,7 @@ class Table {
   ~Table() = default;
 
   [[nodiscard]] std::size_t dim() const;
+  [[nodiscard]] Device device() const;
   [[nodiscard]] TableOptions options() const;
   [[nodiscard]] bool read_only() const;
   [[nodiscard]] std::size_t size() const;

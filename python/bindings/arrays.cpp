@@ -1,17 +1,18 @@
 #include "arrays.h"
 
-#include <dlpack/dlpack.h>
-
 #include <bit>
 #include <string>
 #include <utility>
+
+#include "runtime/cuda/call.h"
+#include "runtime/error.h"
 
 namespace keyrow::python {
 namespace {
 
 [[noreturn]] void refuse(const char* name) {
   throw nb::type_error(
-      (std::string(name) + " must be a contiguous CPU array of the expected dtype").c_str());
+      (std::string(name) + " must be a contiguous array of the expected dtype").c_str());
 }
 
 bool is_contiguous(const DLTensor& tensor) {
@@ -23,12 +24,10 @@ bool is_contiguous(const DLTensor& tensor) {
   return true;
 }
 
-DLTensor view_of(nb::handle array, const Kind& kind) {
-  DLTensor tensor;
-  if (kind.exchange()->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
-    throw nb::python_error();
-  }
-  return tensor;
+void check_device(const char* name, Device array, Device table) {
+  if (!array.is_gpu() || array == table) return;
+  if (!table.is_gpu()) fail(name, " must be on the CPU, got a tensor on cuda:", array.gpu);
+  fail(name, " must be on cuda:", table.gpu, " or the CPU, got a tensor on cuda:", array.gpu);
 }
 
 struct Exported {
@@ -53,6 +52,23 @@ Kind::Kind(nb::handle array) {
   }
 }
 
+DLTensor Kind::view(nb::handle tensor) {
+  DLTensor view;
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0)
+    throw nb::python_error();
+  const auto [type, number] = view.device;
+  if (type != kDLCPU && type != kDLCUDAHost && type != kDLCUDA) {
+    fail("a tensor must be on the CPU or on a CUDA device");
+  }
+  device = {type == kDLCUDA ? number : -1};
+  follow_streams(device, exchange_);
+  return view;
+}
+
+std::shared_ptr<void> allocate_on_gpu(Device device, std::size_t bytes) {
+  return without_gil([&] { return cuda::Call(device).take<std::byte>(bytes).owner; });
+}
+
 nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
                       std::shared_ptr<void> owner) const {
   if (exchange_ == nullptr) {
@@ -66,6 +82,7 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
         .cast();
   }
 
+  follow_streams(device, exchange_);
   const std::size_t rank = shape.size();
   auto exported = std::make_unique<Exported>();
   exported->owner = std::move(owner);
@@ -83,7 +100,8 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
       .deleter =
           [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
       .dl_tensor = {.data = data,
-                    .device = {.device_type = kDLCPU, .device_id = 0},
+                    .device = {.device_type = device.is_gpu() ? kDLCUDA : kDLCPU,
+                               .device_id = std::max(device.gpu, 0)},
                     .ndim = static_cast<std::int32_t>(rank),
                     .dtype = std::bit_cast<DLDataType>(dtype),
                     .shape = numbers.data(),
@@ -96,12 +114,12 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
   return nb::steal(static_cast<PyObject*>(tensor));
 }
 
-std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim) {
-  const Kind kind(tensor);
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim, Device table) {
+  Kind kind(tensor);
   if (kind.exchange() == nullptr) refuse("grads");
-  const DLTensor view = view_of(tensor, kind);
-  if (view.device.device_type != kDLCPU || view.ndim != 2 ||
-      std::cmp_not_equal(view.shape[1], dim) ||
+  const DLTensor view = kind.view(tensor);
+  check_device("grads", kind.device, table);
+  if (view.ndim != 2 || std::cmp_not_equal(view.shape[1], dim) ||
       std::bit_cast<nb::dlpack::dtype>(view.dtype) != nb::dtype<float>()) {
     refuse("grads");
   }
@@ -113,15 +131,16 @@ std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t 
                         .stride = static_cast<std::size_t>(view.strides[0])};
 }
 
-RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name) : kind(array) {
+RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name, Device table)
+    : kind(array) {
   bool usable = false;
   if (kind.exchange() != nullptr) {
-    const DLTensor tensor = view_of(array, kind);
+    const DLTensor tensor = kind.view(array);
+    check_device(name, kind.device, table);
     shape.assign(tensor.shape, tensor.shape + tensor.ndim);
     data_ = static_cast<const char*>(tensor.data) + tensor.byte_offset;
     const bool empty = std::ranges::find(shape, 0) != shape.end();
-    usable = tensor.device.device_type == kDLCPU &&
-             std::bit_cast<nb::dlpack::dtype>(tensor.dtype) == dtype &&
+    usable = std::bit_cast<nb::dlpack::dtype>(tensor.dtype) == dtype &&
              (empty || (tensor.data != nullptr && is_contiguous(tensor)));
   } else if (nb::try_cast(array, buffer_, /*convert=*/false)) {
     shape.assign(buffer_.shape_ptr(), buffer_.shape_ptr() + buffer_.ndim());

@@ -1,6 +1,7 @@
 // Arrays to and from NumPy and PyTorch, with no copy and no link to either.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
@@ -11,8 +12,7 @@
 
 #include "keyrow/buffer.h"
 #include "keyrow/gradient.h"
-
-struct DLPackExchangeAPI;
+#include "streams.h"
 
 namespace keyrow::python {
 
@@ -20,7 +20,7 @@ namespace nb = nanobind;
 
 using Shape = std::vector<std::size_t>;
 
-// The library that an array came from, and that results go back to.
+// The library and the device that an array came from, and that results go back to.
 class Kind {
  public:
   Kind() = default;  // NumPy.
@@ -37,14 +37,51 @@ class Kind {
     return wrap(data, nb::dtype<T>(), shape, std::make_shared<Buffer<T>>(std::move(buffer)));
   }
 
+  // Also takes over the tensor's device.
+  DLTensor view(nb::handle tensor);
+
+  Device device;
+
  private:
   const DLPackExchangeAPI* exchange_ = nullptr;
 };
 
-// A contiguous CPU array that the caller keeps alive. _arrays.py brings users' input to this form.
+// Aligned and uninitialized memory on a GPU.
+std::shared_ptr<void> allocate_on_gpu(Device device, std::size_t bytes);
+
+// A result, on the device of a Kind.
+template <class T>
+class Output {
+ public:
+  Output() = default;
+  Output(const Kind& kind, std::size_t size) : kind_(kind) {
+    if (kind.device.is_gpu()) {
+      owner_ = allocate_on_gpu(kind.device, size * sizeof(T));
+      span = {static_cast<T*>(owner_.get()), size};
+    } else {
+      auto buffer = std::make_shared<Buffer<T>>(size);
+      span = *buffer;
+      owner_ = std::move(buffer);
+    }
+  }
+
+  // It gives the memory away.
+  nb::object wrap(const Shape& shape) {
+    return kind_.wrap(span.data(), nb::dtype<T>(), shape, std::move(owner_));
+  }
+
+  std::span<T> span;
+
+ private:
+  Kind kind_;
+  std::shared_ptr<void> owner_;
+};
+
+// A contiguous array that the caller keeps alive, on the CPU or on the device `table`. _arrays.py
+// brings users' input to this form.
 class RawInput {
  public:
-  RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name);
+  RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name, Device table);
 
   Kind kind;
   Shape shape;
@@ -60,18 +97,13 @@ class RawInput {
 template <class T>
 class Input : public RawInput {
  public:
-  Input(nb::handle array, const char* name) : RawInput(array, nb::dtype<T>(), name) {}
+  Input(nb::handle array, const char* name, Device table = {})
+      : RawInput(array, nb::dtype<T>(), name, table) {}
 
   [[nodiscard]] std::span<const T> span() const { return {static_cast<const T*>(data_), size_}; }
 };
 
 // A float32 tensor of `dim` columns, or nothing if its rows are not each contiguous.
-std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim);
-
-template <class F>
-auto without_gil(const F& call) {
-  const nb::gil_scoped_release released;
-  return call();
-}
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim, Device table);
 
 }  // namespace keyrow::python

@@ -5,6 +5,7 @@
 #include "bags.h"
 #include "bindings.h"
 #include "keyrow/exchange.h"
+#include "runtime/cuda/call.h"
 #include "settings.h"
 #include "table/checks.h"
 
@@ -13,19 +14,45 @@ namespace {
 
 // A table's features, end to end.
 struct Joined {
-  nb::object table;  // Kept alive for the backward pass.
-  std::vector<Key> keys;
+  nb::object table;  // Kept alive for the backward pass. The caller keeps the arrays until run().
+  std::vector<Input<Key>> features;
+  std::vector<Bags> bags;
+  Output<Key> keys;
   std::vector<std::int64_t> offsets{0};
   std::size_t outputs = 0;
-  Buffer<float> out;
+  Output<float> out;
   Probe probe;
+
+  // Once joined, one feature's bad offsets could pass as the next one's, so each is checked here.
+  void join(Device device) {
+    const auto copy = [&]<class T>(std::span<const T> from, T* to) {
+      if (!device.is_gpu()) return void(std::ranges::copy(from, to));
+      without_gil([&] { cuda::Call(device).copy(to, from.data(), from.size()); });
+    };
+    std::size_t count = 0;
+    for (const auto& feature : features) count += feature.span().size();
+    keys = {features[0].kind, count};
+    for (std::size_t f = 0, at = 0; f < features.size(); at += features[f++].span().size()) {
+      copy(features[f].span(), keys.span.data() + at);
+      if (bags.empty()) continue;
+      const std::size_t length = features[f].span().size();
+      Buffer<std::int64_t> own(bags[f].offsets.size());
+      copy(bags[f].offsets, own.data());
+      check_pooling({.starts_only = bags[f].starts_only}, own.size(), length);
+      const auto starts = checked_offsets(own, length, bags[f].starts_only);
+      for (const std::uint32_t end : std::span(starts).subspan(1)) {
+        offsets.push_back(static_cast<std::int64_t>(at + end));
+      }
+    }
+  }
 };
 
 class Pass {
  public:
   // Each request is (table, mode or None, insert, weights or None, features), and each feature is
   // (keys, offsets or None, starts_only). With `ranks` not 0, the tables are shards.
-  Pass(const nb::list& requests, bool training, std::size_t ranks) : joined_(requests.size()) {
+  Pass(const nb::list& requests, bool training, std::size_t ranks)
+      : sharded_(ranks != 0), joined_(requests.size()) {
     for (std::size_t t = 0; t < joined_.size(); ++t) {
       queries_.push_back(join(nb::cast<nb::tuple>(requests[t]), joined_[t], training));
     }
@@ -47,13 +74,13 @@ class Pass {
   }
 
   nb::object backward_weights(std::size_t t, nb::handle array) const {
-    const Input<float> grads(array, "grads");
-    Buffer<float> out(queries_.at(t).keys.size());
+    const Input<float> grads(array, "grads", device_of(queries_.at(t)));
+    Output<float> out(grads.kind, queries_[t].keys.size());
     without_gil([&] {
-      exchange_ ? exchange_->backward_weights(t, grads.span(), out)
-                : queries_[t].table->backward_weights(joined_[t].probe, grads.span(), out);
+      exchange_ ? exchange_->backward_weights(t, grads.span(), out.span)
+                : queries_[t].table->backward_weights(joined_[t].probe, grads.span(), out.span);
     });
-    return flat(std::move(out));
+    return out.wrap({out.span.size()});
   }
 
   nb::object counts() const { return flat(exchange().counts()); }
@@ -90,47 +117,43 @@ class Pass {
   }
 
  private:
+  // Where a query's arrays may be, beside the CPU. Messages between shards are made on the CPU.
+  [[nodiscard]] Device device_of(const Query& query) const {
+    return sharded_ ? Device{} : query.table->device();
+  }
+
   Query join(const nb::tuple& request, Joined& joined, bool training) {
     joined.table = request[0];
-    Query query{.table = nb::cast<Table*>(joined.table),
+    Query query{.table = nb::cast<Table*>(request[0]),
                 .options = {.insert = nb::cast<bool>(request[2]),
                             .probe = training ? &joined.probe : nullptr}};
+    const Device device = device_of(query);
     const bool pooled = !request[1].is_none();
-    const auto features = nb::cast<nb::list>(request[4]);
-    for (const nb::handle feature : features) {
-      const Input<Key> keys(feature[0], "keys");
-      kind_ = keys.kind;
-      if (pooled) {
-        auto offsets = bag_offsets(keys, feature[1], nb::cast<bool>(feature[2]));
-        if (nb::len(features) == 1) {
-          joined.offsets = std::move(offsets);
-        } else {
-          // Once joined, one feature's bad offsets could pass as the next one's.
-          const auto starts = checked_offsets(offsets, keys.span().size());
-          for (const std::uint32_t end : std::span(starts).subspan(1)) {
-            joined.offsets.push_back(static_cast<std::int64_t>(joined.keys.size() + end));
-          }
-        }
-      }
-      joined.keys.insert(joined.keys.end(), keys.span().begin(), keys.span().end());
+    for (const nb::handle feature : nb::cast<nb::list>(request[4])) {
+      const auto& keys = joined.features.emplace_back(feature[0], "keys", device);
+      if (pooled) joined.bags.emplace_back(keys, feature[1], nb::cast<bool>(feature[2]), device);
+      joined.outputs += pooled ? joined.bags.back().count() : keys.span().size();
     }
+    kind_ = joined.features.at(0).kind;
+    const bool lone = joined.features.size() == 1;
+    if (!lone) joined.join(device);
+    query.keys = lone ? joined.features[0].span() : joined.keys.span;
     if (pooled) {
-      query.offsets = joined.offsets;
+      query.offsets = lone ? joined.bags[0].offsets : joined.offsets;
+      query.options.starts_only = lone && joined.bags[0].starts_only;
       query.options.mode = nb::cast<Pooling>(request[1]);
     }
-    if (!request[3].is_none()) query.options.weights = Input<float>(request[3], "weights").span();
-    joined.outputs =
-        pooled ? std::max<std::size_t>(joined.offsets.size(), 1) - 1 : joined.keys.size();
-    query.keys = joined.keys;
-    query.out = joined.out = Buffer<float>(joined.outputs * query.table->dim());
+    if (!request[3].is_none())
+      query.options.weights = Input<float>(request[3], "weights", device).span();
+    joined.out = {kind_, joined.outputs * query.table->dim()};
+    query.out = joined.out.span;
     return query;
   }
 
   nb::list outputs() {
     nb::list list;
     for (std::size_t t = 0; t < joined_.size(); ++t) {
-      list.append(
-          kind_.wrap(std::move(joined_[t].out), {joined_[t].outputs, queries_[t].table->dim()}));
+      list.append(joined_[t].out.wrap({joined_[t].outputs, queries_[t].table->dim()}));
     }
     return list;
   }
@@ -141,10 +164,11 @@ class Pass {
     for (std::size_t t = 0; t < grads.size(); ++t) {
       if (tensors[t].is_none()) continue;
       const std::size_t dim = queries_[t].table->dim();
-      grads[t] = as_output_gradient(tensors[t], dim);
+      grads[t] = as_output_gradient(tensors[t], dim, device_of(queries_[t]));
       if (grads[t]) continue;
       tensors[t] = tensors[t].attr("contiguous")();
-      grads[t] = as_output_gradient(tensors[t], dim).value_or(OutputGradient{});
+      grads[t] =
+          as_output_gradient(tensors[t], dim, device_of(queries_[t])).value_or(OutputGradient{});
     }
     return grads;
   }
@@ -158,6 +182,7 @@ class Pass {
   Exchange& exchange() { return exchange_.value(); }              // NOLINT(*-optional-access)
   const Exchange& exchange() const { return exchange_.value(); }  // NOLINT(*-optional-access)
 
+  bool sharded_;
   Kind kind_;
   std::vector<Joined> joined_;
   std::vector<Query> queries_;

@@ -59,6 +59,7 @@ nb::dict from_info(const CheckpointInfo& info) {
   dict["step_count"] = info.step_count;
   dict["clock"] = info.clock;
   dict["options"] = from_options(info.options);
+  nb::del(dict["options"]["device"]);  // A file belongs to none.
   return dict;
 }
 
@@ -90,9 +91,10 @@ void bind_files(nb::module_& module, nb::class_<Table>& table) {
       .def("load_delta", [](Table& self, const Path& path, nb::handle report) {
         watched(report, [&](const Progress& progress) { self.load_delta(path, progress); });
       });
-  module.def("load", [](const Path& path, bool read_only, nb::handle report) {
+  module.def("load", [](const Path& path, nb::handle name, bool read_only, nb::handle report) {
+    const Device device = to_device(name);
     return watched(report, [&](const Progress& progress) {
-      return Table::load(path, {.read_only = read_only, .progress = progress});
+      return Table::load(path, {.read_only = read_only, .progress = progress, .device = device});
     });
   });
   module.def("inspect", [](const Path& path) { return from_info(inspect(path)); });

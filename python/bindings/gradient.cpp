@@ -8,14 +8,14 @@ namespace {
 
 nb::object values(Gradient& self, std::size_t dim, nb::handle like) {
   // The long part works on a copy, because other threads can reach `self` meanwhile.
-  self = without_gil([copy = self] {
-    Gradient summed = copy;
-    summed.coalesce();
-    return summed;
-  });
-  auto [values, owner] = self.values();
-  return Kind(like).wrap(values.data(), nb::dtype<float>(), {values.size() / dim, dim},
-                         std::move(owner));
+  Gradient summed = self;
+  without_gil([&] { summed.coalesce(); });
+  self = std::move(summed);
+  const auto streams = current_streams();
+  auto [values, owner, device] = self.values();
+  Kind kind(like);
+  kind.device = device;
+  return kind.wrap(values.data(), nb::dtype<float>(), {values.size() / dim, dim}, std::move(owner));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "keyrow/runtime.h"
@@ -9,6 +11,7 @@ NB_MODULE(_core, module) {
   module.def("set_num_threads", keyrow::set_num_threads);
   module.def("num_threads", keyrow::num_threads);
   module.def("instruction_set", keyrow::instruction_set);
+  module.def("gpu_names", keyrow::gpu_names);
   keyrow::python::bind_settings(module);
   keyrow::python::bind_text(module);
   keyrow::python::bind_gradient(module);

@@ -85,13 +85,24 @@ nb::tuple layout_of(nb::handle settings) {
 
 Optimizer to_optimizer(nb::handle settings) { return read<Optimizer>(settings); }
 
+Device to_device(nb::handle name) {
+  const nb::str number(name.attr("partition")(":")[2]);
+  return {nb::len(number) == 0 ? -1 : nb::cast<int>(nb::int_(number))};
+}
+
 TableOptions to_options(nb::handle options) {
   auto result = read<TableOptions>(options);
   read(options.attr("capacity"), "capacity", result.capacity);
+  result.device = to_device(options.attr("device"));
   return result;
 }
 
-nb::object from_options(const TableOptions& options) { return write(options); }
+nb::object from_options(const TableOptions& options) {
+  nb::object dict = write(options);
+  dict["device"] =
+      options.device.is_gpu() ? nb::str("cuda:{}").format(options.device.gpu) : nb::str("cpu");
+  return dict;
+}
 
 void bind_settings(nb::module_& module) {
   module.def("validate_optimizer", [](nb::handle settings) { validate(to_optimizer(settings)); });

@@ -9,6 +9,7 @@ namespace keyrow::python {
 
 // From the dataclasses of _settings.py.
 Optimizer to_optimizer(nanobind::handle settings);
+Device to_device(nanobind::handle name);  // "cpu" or "cuda:N"
 TableOptions to_options(nanobind::handle options);
 
 // As plain dicts, each optimizer and initializer with its "kind".

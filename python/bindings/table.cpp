@@ -16,50 +16,51 @@ void construct(Table* self, std::size_t dim, nb::handle options) {
 }
 
 nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) {
-  Input<Key> keys(key_array, "keys");
-  Buffer<float> out(keys.span().size() * self.dim());
-  without_gil([&] { self.lookup(keys.span(), out, {.insert = insert, .probe = probe}); });
+  Input<Key> keys(key_array, "keys", self.device());
+  Output<float> out(keys.kind, keys.span().size() * self.dim());
+  without_gil([&] { self.lookup(keys.span(), out.span, {.insert = insert, .probe = probe}); });
   keys.shape.push_back(self.dim());
-  return keys.kind.wrap(std::move(out), keys.shape);
+  return out.wrap(keys.shape);
 }
 
 nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, bool starts_only,
                 Pooling mode, nb::handle weight_array, bool insert, Probe* probe) {
-  const Input<Key> keys(key_array, "keys");
-  const auto offsets = bag_offsets(keys, offset_array, starts_only);
-  PoolOptions options{.mode = mode, .insert = insert, .probe = probe};
+  const Input<Key> keys(key_array, "keys", self.device());
+  const Bags bags(keys, offset_array, starts_only, self.device());
+  PoolOptions options{
+      .mode = mode, .insert = insert, .probe = probe, .starts_only = bags.starts_only};
   std::optional<Input<float>> weights;
-  if (!weight_array.is_none()) options.weights = weights.emplace(weight_array, "weights").span();
-  const std::size_t bags = std::max<std::size_t>(offsets.size(), 1) - 1;
-  Buffer<float> out(bags * self.dim());
-  without_gil([&] { self.pool(keys.span(), offsets, out, options); });
-  return keys.kind.wrap(std::move(out), {bags, self.dim()});
+  if (!weight_array.is_none())
+    options.weights = weights.emplace(weight_array, "weights", self.device()).span();
+  Output<float> out(keys.kind, bags.count() * self.dim());
+  without_gil([&] { self.pool(keys.span(), bags.offsets, out.span, options); });
+  return out.wrap({bags.count(), self.dim()});
 }
 
 nb::object contains(const Table& self, nb::handle key_array) {
-  const Input<Key> keys(key_array, "keys");
-  Buffer<bool> out(keys.span().size());
-  without_gil([&] { self.contains(keys.span(), out); });
-  return keys.kind.wrap(std::move(out), keys.shape);
+  const Input<Key> keys(key_array, "keys", self.device());
+  Output<bool> out(keys.kind, keys.span().size());
+  without_gil([&] { self.contains(keys.span(), out.span); });
+  return out.wrap(keys.shape);
 }
 
 template <auto Write>
 void write(Table& self, nb::handle key_array, nb::handle row_array) {
-  const Input<Key> keys(key_array, "keys");
-  const Input<float> rows(row_array, "rows");
+  const Input<Key> keys(key_array, "keys", self.device());
+  const Input<float> rows(row_array, "rows", self.device());
   without_gil([&] { (self.*Write)(keys.span(), rows.span()); });
 }
 
 Gradient backward(const Table& self, const Probe& probe, nb::handle grad_array) {
-  const Input<float> grads(grad_array, "grads");
+  const Input<float> grads(grad_array, "grads", self.device());
   return without_gil([&] { return self.backward(probe, grads.span()); });
 }
 
 nb::object backward_weights(const Table& self, const Probe& probe, nb::handle grad_array) {
-  const Input<float> grads(grad_array, "grads");
-  Buffer<float> out(probe.size());
-  without_gil([&] { self.backward_weights(probe, grads.span(), out); });
-  return grads.kind.wrap(std::move(out), {probe.size()});
+  const Input<float> grads(grad_array, "grads", self.device());
+  Output<float> out(grads.kind, probe.size());
+  without_gil([&] { self.backward_weights(probe, grads.span(), out.span); });
+  return out.wrap({probe.size()});
 }
 
 void set_optimizer(Table& self, nb::handle settings) {
@@ -76,7 +77,7 @@ void reset_optimizer(Table& self, nb::handle settings, std::uint64_t step_count,
 }
 
 std::size_t erase(Table& self, nb::handle key_array) {
-  const Input<Key> keys(key_array, "keys");
+  const Input<Key> keys(key_array, "keys", self.device());
   return without_gil([&] { return self.erase(keys.span()); });
 }
 

@@ -19,7 +19,7 @@ def info(arguments: argparse.Namespace) -> None:
         "version": importlib.metadata.version("keyrow"),
         "instruction_set": keyrow.instruction_set(),
         "threads": keyrow.get_num_threads(),
-        "gpu": None,
+        "gpu": ", ".join(_core.gpu_names()) or None,
         "cache_folder": _core.fuse.cache_folder(),
     }
     _show(facts, arguments.json)

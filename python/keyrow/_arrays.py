@@ -57,13 +57,20 @@ def as_vector(array: Array, name: str) -> Array:
     return array
 
 
+def on_host(array: Array) -> Array:
+    """Return `array`, or a copy in main memory if it is a tensor on a GPU."""
+    return array.cpu() if getattr(array, "is_cuda", False) else array
+
+
 def _torch_of(array: Array, name: str) -> Any:
     """Return the torch module if `array` is a tensor, without ever importing it."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(array, torch.Tensor):
         return None
-    if not array.is_cpu:
-        raise ValueError(f"{name} must be on the CPU, got a tensor on {array.device}")
+    if not (array.is_cpu or array.is_cuda):
+        raise ValueError(
+            f"{name} must be on the CPU or a CUDA device, got a tensor on {array.device}"
+        )
     if array.layout is not torch.strided or array.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     return torch

@@ -1,5 +1,7 @@
 """The options of a table, in the form that the native library reads."""
 
+import re
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,10 +42,15 @@ class Options:
         return cls(**{k: from_dict(v) if isinstance(v, dict) else v for k, v in options.items()})
 
 
-def check_device(device: object, name: str = "device") -> str:
-    if str(device) != "cpu":
-        raise ValueError(f'{name} must be "cpu", got {device!r}')
-    return "cpu"
+def as_device(device: object, name: str = "device") -> str:
+    """Return "cpu" or "cuda:N". A bare "cuda" is PyTorch's current GPU, as it is for a tensor."""
+    text = str(device)
+    if text == "cuda":
+        torch = sys.modules.get("torch")
+        return f"cuda:{torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0}"
+    if not re.fullmatch("cpu|cuda:(0|[1-9][0-9]{0,3})", text):
+        raise ValueError(f'{name} must be "cpu", "cuda" or such as "cuda:1", got {device!r}')
+    return text
 
 
 def _same(value: Any, name: str) -> Any:
@@ -79,7 +86,7 @@ def _key(value: object, name: str) -> int | None:
 
 _CONVERSIONS: dict[str, Any] = {
     "dtype": _dtype,
-    "device": check_device,
+    "device": as_device,
     "optimizer": _optimizer,
     "init": _init,
     "seed": as_count,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyrow._arguments import as_count
-from keyrow._arrays import as_floats, as_vector
+from keyrow._arrays import as_floats, as_vector, on_host
 from keyrow._settings import Optimizer
 
 Entries = dict[str, Any]
@@ -63,7 +63,8 @@ def from_rows(rows: Rows, dim: int, optimizer: Optimizer | None) -> Entries:
             )
         shape = (len(entries["keys"]), optimizer.state_shape(dim)[1])
         slots = [
-            as_floats(state[name], f"state[{name!r}]", shape) for name in optimizer.state_names
+            as_floats(on_host(state[name]), f"state[{name!r}]", shape)
+            for name in optimizer.state_names
         ]
         entries["state"] = np.stack(slots, axis=1)
     return entries
@@ -74,10 +75,10 @@ def checked(given: Mapping[str, Any], dim: int) -> Entries:
     entries: Entries = {}
     for name, value in given.items():
         if value is not None and name in _VECTORS:
-            entries[name] = _vector(value, name)
+            entries[name] = _vector(on_host(value), name)
         elif value is not None and name in ("clock", "step_count"):
             entries[name] = as_count(value, name)
-    entries["values"] = as_floats(given["values"], "values", (len(entries["keys"]), dim))
+    entries["values"] = as_floats(on_host(given["values"]), "values", (len(entries["keys"]), dim))
     return entries
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from keyrow import _core, _rows
 from keyrow._arguments import as_count, as_pooling
-from keyrow._arrays import Array, as_floats, as_integers, as_vector
-from keyrow._options import Options, check_device
+from keyrow._arrays import Array, as_floats, as_integers, as_vector, on_host
+from keyrow._options import Options, as_device
 from keyrow._progress import Path, progress
 from keyrow._rows import Rows
 from keyrow._settings import Initializer, Optimizer, as_optimizer
@@ -25,13 +25,14 @@ SHARDED = (
 class Table:
     """A growing table that gives each 64-bit key its own row of `dim` floats.
 
-    Keys may have any integer dtype and any shape. Results are tensors if the keys are, and NumPy
-    arrays otherwise. Calls are thread-safe, and a call that raises changes nothing.
+    Keys may have any integer dtype and any shape. Results are tensors on the keys' device if the
+    keys are tensors, and NumPy arrays otherwise. Calls are thread-safe, and a call that raises
+    changes nothing.
 
     Args:
         dim: The row's length, from 1 to 16384.
         dtype: How rows are stored: "float32", "float16" or "bfloat16". Results are float32.
-        device: Where the rows live.
+        device: Where the rows live: "cpu", "cuda" or such as "cuda:1".
         optimizer: What `apply` runs, such as `keyrow.AdamW()`.
         init: How new rows start.
         seed: With the key and the column, decides each first value and each rounding.
@@ -85,6 +86,11 @@ class Table:
     def dtype(self) -> str:
         """How the rows are stored."""
         return self.options.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the rows live: "cpu", or such as "cuda:0"."""
+        return self._device
 
     @property
     def options(self) -> Options:
@@ -199,9 +205,8 @@ class Table:
 
         `read_only` is for serving: there is no optimizer state, and only deltas change the table.
         """
-        check_device(device)
         with progress("Loading", path) as report:
-            table = cls._adopt(_core.load(path, bool(read_only), report))
+            table = cls._adopt(_core.load(path, as_device(device), bool(read_only), report))
         for delta in deltas:
             table.load_delta(delta)
         return table
@@ -243,17 +248,19 @@ class Table:
         self._shard: Any = None  # Set by keyrow.distributed.
         # Whether no lookup changes what another one reads; and if one may, the latest lookup.
         options = self.options
+        self._device = options.device
         self._settled = (
             not options.max_rows and options.admit_after == 1 and options.default_key is None
         )
         self._latest: tuple[object, int] = (None, -1)
 
-    def _convert(self, dtype: str) -> None:
-        """Store the rows as `dtype` from here on."""
+    def _convert(self, dtype: str, device: str) -> None:
+        """Store the rows as `dtype` on `device` from here on."""
         whole = self._whole()
+        options = whole["options"] | {"dtype": dtype, "device": device}
         converted = Table.__new__(Table)
-        converted.__setstate__(whole | {"options": whole["options"] | {"dtype": dtype}})
-        self._native = converted._native
+        converted.__setstate__(whole | {"options": options})
+        self._native, self._device = converted._native, converted._device
 
     def _keyed(self, keys: Array, rows: Array, name: str) -> tuple[Array, Array]:
         keys = as_integers(keys, "keys")
@@ -265,7 +272,7 @@ class Table:
     def _reset_optimizer(
         self, optimizer: Optimizer, step_count: int = 0, keys: Array = (), state: Array = None
     ) -> None:
-        keys = as_vector(keys, "keys")
+        keys, state = as_vector(on_host(keys), "keys"), on_host(state)
         shape = (len(keys), *optimizer.state_shape(self._dim))
         state = as_floats(np.zeros(shape) if state is None else state, "state", shape)
         self._native.reset_optimizer(optimizer, as_count(step_count, "step"), keys, state)

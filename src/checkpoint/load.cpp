@@ -2,8 +2,9 @@
 #include "checkpoint/blocks.h"
 #include "checkpoint/header.h"
 #include "runtime/digest.h"
+#include "table/checks.h"
 #include "table/core.h"
-#include "table/cpu/scatter.h"
+#include "table/settings.h"
 
 namespace keyrow {
 namespace checkpoint {
@@ -19,19 +20,19 @@ class Reader {
 
   [[nodiscard]] const CheckpointInfo& info() const { return header_.info; }
 
-  // With no `into`, only checks the tensor.
-  void read(Column column, void* into) {
+  // For each block, place(offset, scratch, read) must call read(bytes) with where it is to go.
+  void read(Column column, const auto& place) {
     const Tensor& tensor = header_.layout.tensors[column];
     if (tensor.bytes() == 0) return;
     std::atomic<std::uint64_t> checksum = 0;
     blocks_.each(tensor.blocks(), [&](std::size_t block, Blocks::Scratch& scratch) {
       const std::size_t start = tensor.block_start(block);
-      const std::span bytes(
-          into != nullptr ? static_cast<std::byte*>(into) + start : scratch.bytes.data(),
-          tensor.block_start(block + 1) - start);
-      file_.read(header_.size + tensor.offset + start, bytes);
-      checksum += digest(bytes, block);
-      return bytes.size();
+      const std::span room(scratch.bytes.data(), tensor.block_start(block + 1) - start);
+      place(start, room, [&](std::span<std::byte> bytes) {
+        file_.read(header_.size + tensor.offset + start, bytes);
+        checksum += digest(bytes, block);
+      });
+      return room.size();
     });
     if (checksum != tensor.checksum) {
       fail(file_.path(), " is damaged: the tensor ", tensor.name, " does not match its checksum");
@@ -42,22 +43,26 @@ class Reader {
   template <class T>
   std::span<const T> read(Column column) {
     auto& bytes = kept_[column] = Buffer<std::byte>(header_.layout.tensors[column].bytes());
-    read(column, bytes.data());
+    read(column, [&](std::size_t offset, std::span<std::byte> room, const auto& read_to) {
+      read_to({&bytes[offset], room.size()});
+    });
     return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 
-  cpu::Store::Overlay read_history() {
-    return {.options = info().options,
-            .rows = {.keys = read<Key>(keys),
-                     .usage = {.counters = read<std::uint64_t>(counters),
-                               .last_use = read<std::uint64_t>(last_use),
-                               .filter_flags = read<std::uint8_t>(filter_flags)},
-                     .clock = info().clock,
-                     .waiting_keys = read<Key>(waiting_keys),
-                     .waiting = {.counters = read<std::uint64_t>(waiting_counters),
-                                 .last_use = read<std::uint64_t>(waiting_last_use)}},
-            .erased = read<Key>(erased_keys),
-            .erased_waiting = read<Key>(erased_waiting_keys)};
+  Overlay read_history() {
+    Overlay file{.options = info().options,
+                 .rows = {.keys = read<Key>(keys),
+                          .usage = {.counters = read<std::uint64_t>(counters),
+                                    .last_use = read<std::uint64_t>(last_use),
+                                    .filter_flags = read<std::uint8_t>(filter_flags)},
+                          .clock = info().clock,
+                          .waiting_keys = read<Key>(waiting_keys),
+                          .waiting = {.counters = read<std::uint64_t>(waiting_counters),
+                                      .last_use = read<std::uint64_t>(waiting_last_use)}},
+                 .erased = read<Key>(erased_keys),
+                 .erased_waiting = read<Key>(erased_waiting_keys)};
+    check_history(file.options, file.rows);
+    return file;
   }
 
  private:
@@ -80,9 +85,10 @@ class Reader {
 void check_follows(const TableCore& core, const std::filesystem::path& path,
                    const CheckpointInfo& delta) {
   if (!delta.parent) fail(path, " is a full checkpoint and not a delta; open it with load");
-  const TableOptions& options = core.store.options();
+  const TableOptions& options = core.store->options();
   if (!core.chain || core.chain->link.chain != delta.link.chain || core.dim != delta.dim ||
-      options.dtype != delta.options.dtype || options.state_dtype != delta.options.state_dtype) {
+      options.padding_key != delta.options.padding_key || options.dtype != delta.options.dtype ||
+      options.state_dtype != delta.options.state_dtype) {
     fail(path, " is a delta of another base than this table's");
   }
   const Link& last = core.chain->link;
@@ -93,7 +99,7 @@ void check_follows(const TableCore& core, const std::filesystem::path& path,
   if (*delta.parent != last.id) {
     fail(path, " follows another delta ", last.sequence, " than the one that this table holds");
   }
-  if (!core.chain->current) {
+  if (!core.equals_last_file()) {
     fail(path,
          " does not apply, because the table has changed since its last file. An inserting "
          "lookup is a change: load a replica with read_only");
@@ -110,7 +116,8 @@ CheckpointInfo inspect(const std::filesystem::path& path) {
 CheckpointInfo verify(const std::filesystem::path& path, const Progress& progress) {
   checkpoint::Reader reader(path, false, progress);
   for (int column = 0; column < checkpoint::column_count; ++column) {
-    reader.read(static_cast<checkpoint::Column>(column), nullptr);
+    reader.read(static_cast<checkpoint::Column>(column),
+                [](std::size_t, std::span<std::byte> room, const auto& read_to) { read_to(room); });
   }
   return reader.info();
 }
@@ -120,14 +127,20 @@ Table Table::load(const std::filesystem::path& path, const LoadOptions& options)
   const CheckpointInfo& info = reader.info();
   if (info.parent) fail(path, " is a delta; load its base first");
 
-  Table table(info.dim, info.options);
+  TableOptions settings = info.options;
+  settings.device = options.device;
+  Table table(info.dim, settings);
   TableCore& core = *table.core_;
-  // An empty table numbers distinct keys in order, so the rows are read straight into place.
-  core.store.overlay(reader.read_history(), [&](std::span<const Row>) {
-    if (core.store.roster().size() != info.rows) fail(path, " is damaged: it has a key twice");
-    reader.read(checkpoint::values, core.store.values().row(first_row).data);
-    reader.read(checkpoint::state, core.store.state().row(first_row).data);
-  });
+  Overlay file = reader.read_history();
+  file.fill = [&] {
+    if (core.store->size() != info.rows) fail(path, " is damaged: it has a key twice");
+    const auto into = [&](Matrix matrix) {
+      return [&core, matrix](auto... block) { core.store->fill(matrix, block...); };
+    };
+    reader.read(checkpoint::values, into(Matrix::values));
+    reader.read(checkpoint::state, into(Matrix::state));
+  };
+  core.store->overlay(file);
   core.read_only = options.read_only;
   core.step_count = info.step_count;
   core.join_chain(info.link);
@@ -142,20 +155,15 @@ void Table::load_delta(const std::filesystem::path& path, const Progress& progre
     checkpoint::check_follows(*core_, path, info);
   }
   // All is read and checked first, so a bad file changes nothing and lookups wait only briefly.
-  const auto history = reader.read_history();
-  const void* const values = reader.read<std::byte>(checkpoint::values).data();
-  const void* const state = reader.read<std::byte>(checkpoint::state).data();
-  cpu::Scatter scatter(info.rows, dim());
+  Overlay file = reader.read_history();
+  file.values = {.data = reader.read<std::byte>(checkpoint::values).data(),
+                 .dtype = info.options.dtype};
+  file.state = {.data = reader.read<std::byte>(checkpoint::state).data(),
+                .dtype = stored_state_dtype(info.options)};
 
   const std::unique_lock writing(core_->lock);
   checkpoint::check_follows(*core_, path, info);
-  const cpu::Store& store = core_->store;
-  core_->store.overlay(history, [&](std::span<const Row> rows) {
-    scatter.aim(rows);
-    scatter.write({.data = values, .dtype = store.values().dtype()}, store.values());
-    if (state != nullptr)
-      scatter.write({.data = state, .dtype = store.state().dtype()}, store.state());
-  });
+  core_->store->overlay(file);
   core_->step_count = info.step_count;
   core_->join_chain(info.link);
 }

@@ -1,6 +1,4 @@
 // Streams a table, or what changed in it, to a file.
-#include <cstring>
-
 #include "checkpoint/blocks.h"
 #include "checkpoint/header.h"
 #include "runtime/digest.h"
@@ -34,7 +32,7 @@ class Writer {
         file_(path) {}
 
   // `first` is keys or waiting_keys, which counters and last_use follow.
-  void write_roster(Column first, const Selection& selection, const cpu::Store* store) {
+  void write_roster(Column first, const Selection& selection, const Store* store) {
     const Tensor& tensor = layout_.tensors[first];
     std::vector<std::size_t> starts;
     for (std::size_t row = 0, seen = 0; seen < tensor.rows(); ++row) {
@@ -62,8 +60,8 @@ class Writer {
       if (store == nullptr) return bytes;
       bytes += field(filter_flags,
                      [](const RowInfo& info) { return static_cast<std::uint8_t>(info.filtered); });
-      bytes += write(values, block, packed(store->values(), rows, scratch.bytes));
-      return bytes + write(state, block, packed(store->state(), rows, scratch.bytes));
+      bytes += write(values, block, store->packed(Matrix::values, rows, scratch.bytes));
+      return bytes + write(state, block, store->packed(Matrix::state, rows, scratch.bytes));
     });
   }
 
@@ -93,18 +91,6 @@ class Writer {
   }
 
  private:
-  static std::span<const std::byte> packed(const cpu::RowArray& array, std::span<const Row> rows,
-                                           std::span<std::byte> scratch) {
-    const std::size_t size = array.row_bytes();
-    if (size == 0 || rows.back() - rows.front() + 1 == rows.size()) {
-      return {static_cast<const std::byte*>(array.row(rows.front()).data), rows.size() * size};
-    }
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::memcpy(&scratch[i * size], array.row(rows[i]).data, size);
-    }
-    return scratch.first(rows.size() * size);
-  }
-
   std::size_t write(Column column, std::size_t block, std::span<const std::byte> bytes) {
     if (bytes.empty()) return 0;
     Tensor& tensor = layout_.tensors[column];
@@ -122,31 +108,33 @@ class Writer {
 
 Link write_file(const TableCore& core, const std::filesystem::path& path, bool delta,
                 const Progress& progress) {
-  const cpu::Store& store = core.store;
+  const Store& store = *core.store;
+  const Listing listed = store.list(List::rows);
+  const Listing queued = store.list(List::waiting);
   const auto since = delta ? std::optional(core.chain->clock) : std::nullopt;
-  const Selection rows{.infos = store.roster().infos(), .since = since};
-  const Selection waiting{.infos = store.waiting().infos(), .since = since};
+  const Selection rows{.infos = listed.infos, .since = since};
+  const Selection waiting{.infos = queued.infos, .since = since};
   CheckpointInfo info{.dim = core.dim,
                       .options = store.options(),
                       .step_count = core.step_count,
                       .clock = store.clock(),
-                      .rows = delta ? rows.size() : store.roster().size(),
+                      .rows = delta ? rows.size() : listed.size,
                       .waiting = waiting.size()};
   if (delta) {
     const Link& last = core.chain->link;
     info.link = {.chain = last.chain, .sequence = last.sequence + 1};
     info.parent = last.id;
-    info.erased = store.roster().erased().size();
-    info.erased_waiting = store.waiting().erased().size();
-  } else if (core.chain && core.chain->current && !core.read_only) {
+    info.erased = listed.erased.size();
+    info.erased_waiting = queued.erased.size();
+  } else if (core.equals_last_file() && !core.read_only) {
     info.link = core.chain->link;  // So later deltas apply to a merged file too.
   }
 
   Writer writer(path, info, progress);
   writer.write_roster(keys, rows, &store);
   writer.write_roster(waiting_keys, waiting, nullptr);
-  writer.write_keys(erased_keys, store.roster().erased());
-  writer.write_keys(erased_waiting_keys, store.waiting().erased());
+  writer.write_keys(erased_keys, listed.erased);
+  writer.write_keys(erased_waiting_keys, queued.erased);
   return writer.finish();
 }
 

@@ -1,6 +1,7 @@
 #include "keyrow/collection.h"
 
 #include "collection/each_table.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/error.h"
 #include "table/checks.h"
 
@@ -23,8 +24,11 @@ void check_queries(std::span<const Query> queries) {
     check_batch("keys", query.keys.size());
     std::size_t outputs = query.keys.size();
     if (query.offsets) {
-      check_pooling(query.options, query.keys.size());
-      outputs = checked_offsets(*query.offsets, query.keys.size()).size() - 1;
+      outputs = check_pooling(query.options, query.offsets->size(), query.keys.size());
+      if (!query.table->device().is_gpu() ||
+          !cuda::driver().locate(query.offsets->data()).device.is_gpu()) {
+        checked_offsets(*query.offsets, query.keys.size(), query.options.starts_only);
+      }
     } else if (query.options.weights) {
       fail("weights need mode \"sum\"");
     }
@@ -35,7 +39,7 @@ void check_queries(std::span<const Query> queries) {
 void run(std::span<const Query> queries) {
   check_queries(queries);
   each_table(
-      queries.size(), [&](std::size_t t) { return queries[t].keys.size(); },
+      queries, [&](std::size_t t) { return queries[t].keys.size(); },
       [&](std::size_t t) {
         const auto& [table, keys, offsets, out, options] = queries[t];
         offsets ? table->pool(keys, *offsets, out, options)
@@ -48,7 +52,7 @@ std::vector<std::optional<Gradient>> backward(std::span<const Query> queries,
   check_size("grads", grads.size(), queries.size(), 1);
   std::vector<std::optional<Gradient>> gradients(queries.size());
   each_table(
-      queries.size(), [&](std::size_t t) { return queries[t].keys.size(); },
+      queries, [&](std::size_t t) { return queries[t].keys.size(); },
       [&](std::size_t t) {
         const Grads& given = grads[t];
         if (!given) return;
@@ -62,7 +66,7 @@ void apply(std::span<const Update> updates) {
   check_distinct(updates);
   for (const auto& [table, optimizer, gradient] : updates) table->check_step(optimizer, gradient);
   each_table(
-      updates.size(), [&](std::size_t t) { return updates[t].gradient.terms(); },
+      updates, [&](std::size_t t) { return updates[t].gradient.terms(); },
       [&](std::size_t t) {
         updates[t].table->set_optimizer(updates[t].optimizer);
         updates[t].table->apply(updates[t].gradient);

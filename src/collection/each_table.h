@@ -8,15 +8,16 @@ namespace keyrow {
 
 void check_queries(std::span<const Query> queries);
 
-// Calls work(t) for each table t, whose batch has keys_of(t) keys. A large batch has all threads to
-// itself, and the small ones run side by side.
-void each_table(std::size_t count, const auto& keys_of, const auto& work) {
+// Calls work(t) for the table of each of `calls`, whose batch has keys_of(t) keys. A large batch
+// has all threads to itself, and the small ones run side by side. A GPU's stream is the calling
+// thread's.
+void each_table(const auto& calls, const auto& keys_of, const auto& work) {
   constexpr std::size_t large_batch = 16384;
   constexpr std::size_t worth_threads = 1024;
   std::vector<std::size_t> small;
   std::size_t small_keys = 0;
-  for (std::size_t t = 0; t < count; ++t) {
-    if (keys_of(t) >= large_batch) {
+  for (std::size_t t = 0; t < calls.size(); ++t) {
+    if (keys_of(t) >= large_batch || calls[t].table->device().is_gpu()) {
       work(t);
     } else {
       small.push_back(t);

@@ -8,7 +8,7 @@
 #include "table/checks.h"
 #include "table/cpu/backward.h"
 #include "table/cpu/index.h"
-#include "table/reading.h"
+#include "table/cpu/reading.h"
 
 namespace keyrow {
 namespace {
@@ -16,10 +16,10 @@ namespace {
 constexpr std::size_t request_words = 3;
 
 // Where each part lies in a message of rows, and in one of keys.
-class Parts {
+class Layout {
  public:
-  Parts() = default;
-  Parts(std::span<const std::int64_t> counts, std::span<const std::size_t> dims)
+  Layout() = default;
+  Layout(std::span<const std::int64_t> counts, std::span<const std::size_t> dims)
       : tables_(dims.size()), keys_{0}, floats_{0}, totals_(tables_) {
     for (std::size_t i = 0; i < counts.size(); ++i) {
       const auto count = static_cast<std::size_t>(counts[i]);
@@ -60,11 +60,11 @@ class Parts {
   std::vector<std::size_t> totals_;
 };
 
-using Part = Parts::Part;
+using Part = Layout::Part;
 
 // One query as the asking rank sees it: over a small table of its distinct keys, in owner order.
 struct Asked {
-  Reading reading;
+  cpu::Reading reading;
   Buffer<Key> keys;
   std::vector<std::uint32_t> occurrences;
   Buffer<float> rows;
@@ -102,8 +102,8 @@ std::size_t owner_of(Key key, std::size_t ranks) {
 }
 
 struct Exchange::Impl {
-  void each(const Parts& parts, const auto& work) const {
-    each_table(queries.size(), [&](std::size_t t) { return parts.keys_of(t); }, work);
+  void each(const Layout& parts, const auto& work) const {
+    each_table(queries, [&](std::size_t t) { return parts.keys_of(t); }, work);
   }
 
   std::vector<Query> queries;
@@ -112,8 +112,8 @@ struct Exchange::Impl {
   std::vector<std::size_t> dims;
   std::vector<std::int64_t> counts;
   std::vector<Asked> asked;
-  Parts mine;
-  Parts theirs;
+  Layout mine;
+  Layout theirs;
   std::vector<Probe> probes;
 };
 
@@ -126,17 +126,17 @@ Exchange::Exchange(std::span<const Query> queries, std::size_t ranks, bool train
   for (const auto& [table, keys, offsets, out, options] : queries) {
     const std::size_t dim = x.dims.emplace_back(table->dim());
     const bool padded = paddings.emplace_back(table->options().padding_key).has_value();
-    x.asked.push_back(
-        {offsets ? Reading(dim, keys.size(), *offsets, options, training, padded) : Reading(dim)});
+    x.asked.push_back({offsets ? cpu::Reading(dim, keys.size(), *offsets, options, training, padded)
+                               : cpu::Reading(dim, keys.size())});
   }
   x.counts.resize(ranks * queries.size());
   x.probes.resize(queries.size());
   each_table(
-      queries.size(), [&](std::size_t t) { return queries[t].keys.size(); },
+      queries, [&](std::size_t t) { return queries[t].keys.size(); },
       [&](std::size_t t) {
         x.asked[t].number(queries[t], paddings[t], ranks, &x.counts[t], queries.size());
       });
-  x.mine = Parts(x.counts, x.dims);
+  x.mine = Layout(x.counts, x.dims);
 }
 
 Exchange::Exchange(Exchange&&) noexcept = default;
@@ -164,7 +164,7 @@ Buffer<float> Exchange::serve(std::span<const std::int64_t> counts,
                               std::span<const std::uint32_t> requests) {
   Impl& x = *impl_;
   check_size("counts", counts.size(), x.ranks, x.queries.size());
-  x.theirs = Parts(counts, x.dims);
+  x.theirs = Layout(counts, x.dims);
   check_size("requests", requests.size(), x.theirs.keys(), request_words);
   Buffer<float> message(x.theirs.floats());
   x.each(x.theirs, [&](std::size_t t) {
@@ -177,17 +177,27 @@ Buffer<float> Exchange::serve(std::span<const std::int64_t> counts,
         occurrences[part.in_table + i] = request[2];
       }
     });
+    Table& table = *x.queries[t].table;
+    const std::size_t dim = x.dims[t];
+    const LookupOptions options{.insert = x.queries[t].options.insert,
+                                .probe = x.training ? &x.probes[t] : nullptr,
+                                .occurrences = occurrences};
+    if (table.device().is_gpu()) {
+      Buffer<float> rows(keys.size() * dim);
+      table.lookup(keys, rows, options);
+      return x.theirs.each(t, [&](const Part& part) {
+        std::copy_n(rows.data() + (part.in_table * dim), part.count * dim,
+                    message.data() + part.first_float);
+      });
+    }
     const auto reply = [&](const RowSource& from) {
       x.theirs.each(t, [&](const Part& part) {
-        cpu::gather({.data = from.values, .dtype = from.dtype}, x.dims[t],
+        cpu::gather({.data = from.values, .dtype = from.dtype}, dim,
                     from.rows.subspan(part.in_table, part.count),
                     {message.data() + part.first_float});
       });
     };
-    x.queries[t].table->read(keys, reply,
-                             {.insert = x.queries[t].options.insert,
-                              .probe = x.training ? &x.probes[t] : nullptr,
-                              .occurrences = occurrences});
+    table.read(keys, reply, options);
   });
   return message;
 }
@@ -224,7 +234,8 @@ Buffer<float> Exchange::gradients(std::span<const Grads> grads) const {
       for (std::size_t i = 0; i < part.count; ++i) places[part.in_table + i] = first + (i * dim);
     });
     if (!given) return;
-    Gradient::Part sums = x.asked[t].reading.backward(*given);
+    check_size("grads", given->rows * dim, x.asked[t].reading.outputs, dim);
+    cpu::Part sums = x.asked[t].reading.backward(*given);
     if (!sums.coalesced) sums = cpu::coalesce(sums.terms(), dim);
     for (std::size_t i = 0; i < sums.rows.size(); ++i) {
       std::transform(&sums.values[i * dim], &sums.values[i * dim] + dim,
@@ -256,7 +267,7 @@ std::vector<std::optional<Gradient>> Exchange::backward(std::span<const float> g
 void Exchange::backward_weights(std::size_t query, std::span<const float> grads,
                                 std::span<float> out) const {
   const Asked& asked = impl_->asked.at(query);
-  asked.reading.check_weight_gradients(grads, out);
+  check_weight_gradients(asked.reading, impl_->dims[query], grads, out);
   asked.reading.weight_gradients({asked.rows.data()}, grads.data(), out.data());
 }
 

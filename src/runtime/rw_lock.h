@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <memory>
 #include <mutex>
 
 namespace keyrow {
@@ -27,14 +28,15 @@ class RwLock {
   void lock_shared() { pthread_rwlock_rdlock(&lock_); }
   void unlock_shared() { pthread_rwlock_unlock(&lock_); }
 
-  // Calls `read` with writers kept out, and then `write`, which must not throw, as a writer. Unlike
+  // Calls `read` with writers kept out, and then `write` as a writer. Unlike
   // with a shared lock, a writer that waits for `read` holds up neither readers nor fork().
   void read_then_write(const auto& read, const auto& write) {
     const std::scoped_lock no_writers(writers_);
     read();
     pthread_rwlock_wrlock(&lock_);
+    const std::unique_ptr<pthread_rwlock_t, int (*)(pthread_rwlock_t*)> held(&lock_,
+                                                                             pthread_rwlock_unlock);
     write();
-    pthread_rwlock_unlock(&lock_);
   }
 
  private:

@@ -39,18 +39,66 @@ void check_no_padding(const TableOptions& options, std::span<const Key> keys) {
   }
 }
 
-void check_pooling(const PoolOptions& options, std::size_t key_count) {
-  if (options.mode > Pooling::max) fail("mode must be sum, mean or max");
-  if (!options.weights) return;
-  if (options.mode != Pooling::sum) fail("weights need mode \"sum\"");
-  check_size("weights", options.weights->size(), key_count, 1);
+void check_history(const TableOptions& options, const RowsView& rows) {
+  check_no_padding(options, rows.keys);
+  const auto late = [&](std::uint64_t use) { return use > rows.clock; };
+  if (rows.clock >> 63 != 0 || std::ranges::any_of(rows.usage.last_use, late) ||
+      std::ranges::any_of(rows.waiting.last_use, late)) {
+    fail("last_use must not pass the clock, nor the clock 2^63");
+  }
 }
 
-Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets,
-                                      std::size_t key_count) {
-  if (offsets.empty()) fail("offsets is empty; it needs one entry more than there are bags");
-  check_batch("offsets", offsets.size() - 1);
-  Buffer<std::uint32_t> copy(offsets.size());
+bool may_not_fit(const TableOptions& options, std::size_t batch) {
+  return batch > options.max_rows.value_or(max_batch);
+}
+
+void check_fits(const TableOptions& options, std::size_t distinct) {
+  if (const std::size_t limit = options.max_rows.value_or(max_batch); distinct > limit) {
+    fail("the batch has ", distinct, " distinct keys, and max_rows is ", limit,
+         "; split the batch or raise max_rows");
+  }
+}
+
+void check_room(std::size_t rows, std::size_t added) {
+  if (rows + added > max_table_rows) {
+    fail<std::length_error>("a table holds at most ", max_table_rows, " rows; this one has ", rows,
+                            ", and ", added, " keys are new");
+  }
+}
+
+void check_accumulated(std::size_t terms, std::size_t sources) {
+  if (std::max(terms, sources) > max_batch) {
+    fail("a gradient can accumulate at most ", max_batch, " keys and as many bags");
+  }
+}
+
+void check_weight_gradients(const Reading& reading, std::size_t dim, std::span<const float> grads,
+                            std::span<float> out) {
+  check_size("grads", grads.size(), reading.outputs, dim);
+  if (!reading.weighted && reading.keys != 0) fail("probe must come from a pool with weights");
+  check_size("out", out.size(), reading.keys, 1);
+}
+
+std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
+                          std::size_t key_count) {
+  if (options.mode > Pooling::max) fail("mode must be sum, mean or max");
+  if (options.weights) {
+    if (options.mode != Pooling::sum) fail("weights need mode \"sum\"");
+    check_size("weights", options.weights->size(), key_count, 1);
+  }
+  if (offset_count == 0 && !options.starts_only) {
+    fail("offsets is empty; it needs one entry more than there are bags");
+  }
+  if (offset_count == 0 && key_count != 0) fail("offsets is empty, so the keys are in no bag");
+  const std::size_t bags = offset_count - (options.starts_only ? 0 : 1);
+  check_batch("offsets", bags);
+  return bags;
+}
+
+Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count,
+                                      bool starts_only) {
+  Buffer<std::uint32_t> copy(offsets.size() + (starts_only ? 1 : 0));
+  if (starts_only) copy[offsets.size()] = static_cast<std::uint32_t>(key_count);
   std::int64_t previous = 0;
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const std::int64_t offset = offsets[i];
@@ -64,7 +112,7 @@ Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets,
     copy[i] = static_cast<std::uint32_t>(offset);
     previous = offset;
   }
-  if (std::cmp_not_equal(previous, key_count)) {
+  if (!starts_only && std::cmp_not_equal(previous, key_count)) {
     fail("offsets must end at the number of keys, ", key_count, ", got ", previous);
   }
   return copy;

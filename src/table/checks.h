@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "keyrow/table.h"
+#include "table/store.h"
 
 namespace keyrow {
 
@@ -18,9 +18,26 @@ void check_rows(const RowsView& rows, std::size_t dim);
 
 void check_no_padding(const TableOptions& options, std::span<const Key> keys);
 
-void check_pooling(const PoolOptions& options, std::size_t key_count);
+// Of the contents of a file, or of Table::replace.
+void check_history(const TableOptions& options, const RowsView& rows);
+
+// Whether a batch is long enough that its distinct keys must be counted for check_fits.
+bool may_not_fit(const TableOptions& options, std::size_t batch);
+void check_fits(const TableOptions& options, std::size_t distinct);
+
+void check_room(std::size_t rows, std::size_t added);
+
+void check_accumulated(std::size_t terms, std::size_t sources);
+
+void check_weight_gradients(const Reading& reading, std::size_t dim, std::span<const float> grads,
+                            std::span<float> out);
+
+// Returns the number of bags, and reads no array.
+std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
+                          std::size_t key_count);
 
 // The kernels get a copy, so another thread cannot move an offset after it was checked.
-Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count);
+Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count,
+                                      bool starts_only);
 
 }  // namespace keyrow

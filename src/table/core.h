@@ -6,8 +6,7 @@
 
 #include "runtime/error.h"
 #include "runtime/rw_lock.h"
-#include "table/cpu/store.h"
-#include "table/reading.h"
+#include "table/store.h"
 
 namespace keyrow {
 
@@ -16,11 +15,11 @@ struct TableCore {
   struct Chain {
     Link link;
     std::uint64_t clock;
-    bool current = true;  // The table still holds what that file holds.
+    bool written = false;
   };
 
   TableCore(std::size_t width, const TableOptions& options)
-      : dim(width), padded(options.padding_key.has_value()), store(width, options) {}
+      : dim(width), device(options.device), store(make_store(width, options)) {}
 
   static std::uint64_t next_numbering();
 
@@ -29,28 +28,27 @@ struct TableCore {
     check_writable();
     const std::unique_lock writing(lock);
     change();
-    if (chain) chain->current = false;
+    if (chain) chain->written = true;
   }
 
-  // Probes into `reading`, and calls `use` under the same lock. If that throws, the keys stay.
-  void read(std::span<const Key> keys, const LookupOptions& options, Reading& reading,
-            const auto& use) {
+  // Calls forward(options) under the lock that it needs, and returns its reading.
+  std::shared_ptr<Reading> read(auto options, const auto& forward) {
     std::unique_lock alone(lock, std::defer_lock);
     std::shared_lock shared(lock, std::defer_lock);
-    const bool insert = options.insert && !read_only;
-    insert ? alone.lock() : shared.lock();
-    reading.rows =
-        insert ? store.find_or_insert(keys, options.occurrences) : store.roster().find(keys);
-    if (insert && chain) chain->current = false;
-    reading.numbering = numbering;
-    reading.epoch = store.roster().epoch();
-    reading.version = store.version();
-    use();
+    options.insert = options.insert && !read_only;
+    options.insert ? alone.lock() : shared.lock();
+    std::shared_ptr<Reading> reading = forward(options);
+    reading->numbering = numbering;
+    return reading;
   }
 
-  void join_chain(const Link& link) noexcept {
-    store.mark_saved();
-    chain = {.link = link, .clock = store.clock()};
+  void join_chain(const Link& link) {
+    store->mark_saved();
+    chain = {.link = link, .clock = store->clock()};
+  }
+
+  [[nodiscard]] bool equals_last_file() const {
+    return chain && !chain->written && chain->clock == store->clock();
   }
 
   void check_writable() const {
@@ -65,10 +63,10 @@ struct TableCore {
   }
 
   const std::size_t dim;
-  const bool padded;
+  const Device device;
   bool read_only = false;
   RwLock lock;
-  cpu::Store store;
+  std::unique_ptr<Store> store;
   std::uint64_t step_count = 0;
   std::uint64_t numbering = next_numbering();  // Changes when all keys get other row numbers.
   std::optional<Chain> chain;

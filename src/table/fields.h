@@ -76,7 +76,7 @@ void describe(Uniform& s, auto&& field) {
 constexpr std::string_view kind_of(const Constant&) { return "constant"; }
 void describe(Constant& s, auto&& field) { field("value", s.value, Range::finite); }
 
-// Without `capacity`, which is a hint to one process and no part of the table.
+// Without `capacity` and `device`, which concern one process and are no part of the table.
 void describe(TableOptions& s, auto&& field) {
   field("dtype", s.dtype);
   field("optimizer", s.optimizer);

@@ -32,4 +32,30 @@ constexpr Plan plan_for(Operation operation, std::size_t dim) {
   };
 }
 
+// On a GPU, `lanes` neighbouring threads share a row, and each moves `width` elements at a time.
+struct LanePlan {
+  unsigned dim;
+  unsigned width;
+  unsigned lanes;
+};
+
+// `narrow` is whether a 16-bit array takes part. `addresses` is the bitwise or of the addresses and
+// byte strides of the float32 arrays that keyrow did not allocate.
+constexpr LanePlan lane_plan_for(std::size_t dim, bool narrow, std::uintptr_t addresses) {
+  unsigned width = narrow ? 8 : 4;  // 16 bytes of the narrowest array.
+  while (dim % width != 0 || addresses % std::min(4 * width, 16U) != 0) {
+    if ((width /= 2) == 1) break;
+  }
+  const auto columns = static_cast<unsigned>(dim);
+  // Up to a warp. A row so long that each lane would take over 8 turns gets a block.
+  const unsigned pieces = columns / width;
+  return {.dim = columns, .width = width, .lanes = pieces > 8 * 32 ? 256 : std::min(pieces, 32U)};
+}
+
+// The baseline, with a thread for each element.
+constexpr LanePlan plain_lane_plan(std::size_t dim) {
+  const auto columns = static_cast<unsigned>(dim);
+  return {.dim = columns, .width = 1, .lanes = std::min(columns, 256U)};
+}
+
 }  // namespace keyrow

@@ -2,7 +2,6 @@ set(INSTALL_GTEST OFF)
 keyrow_dependency(GTest 1.12 GTest::gtest_main
   URL https://github.com/google/googletest/archive/refs/tags/v1.18.0.tar.gz
   SHA256 6e3191c1455468b3fc35a417fb565c1c5071aee1b7e7f85e30cf48a98d37d8b5)
-add_custom_target(keyrow_tests)
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_executable(table_test ascend_test.cpp

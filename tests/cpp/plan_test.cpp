@@ -19,11 +19,11 @@ Floats run_kernels(const Plan& plan) {
   std::vector<Row> rows(count);
   std::iota(rows.rbegin(), rows.rend(), 0);
   const std::vector<std::uint32_t> starts{0, 0, 1, 20, count};
-  const cpu::Segments segments{.source = {source.data()},
-                               .rows = rows.data(),
-                               .entries = count,
-                               .starts = starts.data(),
-                               .weights = weights.data()};
+  const Segments segments{.source = {source.data()},
+                          .rows = rows.data(),
+                          .entries = count,
+                          .starts = starts.data(),
+                          .weights = weights.data()};
 
   Floats out(16 * size);
   const auto part = [&](std::size_t i) { return &out[i * size]; };
@@ -37,10 +37,10 @@ Floats run_kernels(const Plan& plan) {
       .rows = rows.data(), .count = count, .known = count, .grads = source.data()};
   const auto update = [&](const Optimizer& optimizer, Dtype dtype, std::size_t at) {
     const Dtype state = state_layout(optimizer).rowwise ? Dtype::float32 : dtype;
-    const cpu::Trained to{.values = {part(at), dtype},
-                          .state = {part(at + 1), state},
-                          .infos = infos.data(),
-                          .stochastic = true};
+    const Trained to{.values = {part(at), dtype},
+                     .state = {part(at + 1), state},
+                     .infos = infos.data(),
+                     .stochastic = true};
     kernels.update(plan, step_for(optimizer, 1), to, batch);
   };
   update(AdamW{}, Dtype::float32, 5);

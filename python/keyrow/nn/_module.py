@@ -120,7 +120,7 @@ class TableModule(torch.nn.Module):
                 "Convert or move the model's other modules one by one."
             )
         if moved.dtype != self.output_dtype and _DTYPES[moved.dtype] != self.table.dtype:
-            self.table._convert(_DTYPES[moved.dtype])
+            self.table._convert(_DTYPES[moved.dtype], self.table.device)
             point(self.handle, self.table)
         self.output_dtype = moved.dtype
         return self

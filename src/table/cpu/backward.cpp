@@ -14,16 +14,16 @@ constexpr std::size_t scalar_grain = 16384;
 
 }  // namespace
 
-Gradient::Part coalesce(const Terms& terms, std::size_t dim) {
+Part coalesce(const Terms& terms, std::size_t dim) {
   Grouping grouping(terms, dim);
   std::vector<Groups> piles(grouping.piles());
   grouping.each(true, [&](std::size_t pile, const Groups& groups) { piles[pile] = groups; });
 
   std::vector<std::size_t> firsts{0};
   for (const Groups& groups : piles) firsts.push_back(firsts.back() + groups.rows.size());
-  Gradient::Part part{.rows = Buffer<Row>(firsts.back()),
-                      .values = Buffer<float>(firsts.back() * dim),
-                      .coalesced = true};
+  Part part{.rows = Buffer<Row>(firsts.back()),
+            .values = Buffer<float>(firsts.back() * dim),
+            .coalesced = true};
   const Plan plan = plan_for(Operation::reduce, dim);
   parallel_tasks(piles.size(), [&](std::size_t pile) {
     const auto& [rows, segments] = piles[pile];
@@ -33,14 +33,14 @@ Gradient::Part coalesce(const Terms& terms, std::size_t dim) {
   return part;
 }
 
-Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
-                             const OutputGradient& grads, std::size_t dim) {
+Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
+                   const OutputGradient& grads, std::size_t dim) {
   // The gradient is copied, because its owner may write to it before the step.
   const bool keep = mode != Pooling::max;
-  Gradient::Part part{.rows = Buffer<Row>(bags.rows.size()),
-                      .values = Buffer<float>(keep ? grads.rows * dim : 0),
-                      .sources = Buffer<std::uint32_t>(bags.rows.size()),
-                      .weights = Buffer<float>(bags.weights)};
+  Part part{.rows = Buffer<Row>(bags.rows.size()),
+            .values = Buffer<float>(keep ? grads.rows * dim : 0),
+            .sources = Buffer<std::uint32_t>(bags.rows.size()),
+            .weights = Buffer<float>(bags.weights)};
   parallel_segments(bags.starts, dim, 2 * scalar_grain, [&](std::size_t begin, std::size_t end) {
     std::copy(bags.rows.data() + bags.starts[begin], bags.rows.data() + bags.starts[end],
               part.rows.data() + bags.starts[begin]);

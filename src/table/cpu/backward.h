@@ -3,15 +3,15 @@
 
 #include "table/cpu/forward.h"
 #include "table/cpu/kernels.h"
-#include "table/gradient_part.h"
+#include "table/cpu/part.h"
 
 namespace keyrow::cpu {
 
-Gradient::Part coalesce(const Terms& terms, std::size_t dim);
+Part coalesce(const Terms& terms, std::size_t dim);
 
 // For max, `grads` must be dense.
-Gradient::Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
-                             const OutputGradient& grads, std::size_t dim);
+Part pool_backward(const Bags& bags, Pooling mode, const std::uint32_t* winners,
+                   const OutputGradient& grads, std::size_t dim);
 
 void weight_gradients(Source source, std::size_t dim, const Bags& bags, const float* grads,
                       float* out);

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "keyrow/gradient.h"
-#include "table/cpu/elements.h"
+#include "table/elements.h"
 #include "table/row.h"
 
 namespace keyrow::cpu {

@@ -6,7 +6,7 @@
 #include "keyrow/buffer.h"
 #include "runtime/parallel.h"
 #include "table/cpu/kernels.h"
-#include "table/terms.h"
+#include "table/cpu/terms.h"
 
 namespace keyrow::cpu {
 

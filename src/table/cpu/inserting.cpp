@@ -1,10 +1,10 @@
 // The calls that give keys rows: each ticks the clock, and ends by evicting down to max_rows.
 #include <cstring>
 
-#include "runtime/error.h"
+#include "table/checks.h"
 #include "table/cpu/scatter.h"
 #include "table/cpu/store.h"
-#include "table/settings.h"
+#include "table/stored_state.h"
 
 namespace keyrow::cpu {
 namespace {
@@ -13,15 +13,6 @@ std::size_t count_distinct(std::span<const Row> rows, std::size_t end) {
   std::vector<std::uint8_t> seen(end);
   for (const Row row : rows) seen[row] = 1;
   return static_cast<std::size_t>(std::count(seen.begin() + first_row, seen.end(), 1));
-}
-
-// `distinct` is called only if the batch is long enough to matter.
-void check_fits(const TableOptions& options, std::size_t batch, const auto& distinct) {
-  if (!options.max_rows || batch <= *options.max_rows) return;
-  if (const std::size_t count = distinct(); count > *options.max_rows) {
-    fail("the batch has ", count, " distinct keys, and max_rows is ", *options.max_rows,
-         "; split the batch or raise max_rows");
-  }
 }
 
 }  // namespace
@@ -35,7 +26,8 @@ class Store::Insertion {
             std::size_t batch)
       : store_(store), arrival_(store.roster_, keys, rows, absent) {
     if (absent == 0) return;
-    check_fits(store.options_, keys.size(), [&] { return count_distinct(rows, arrival_.end()); });
+    if (may_not_fit(store.options_, keys.size()))
+      check_fits(store.options_, count_distinct(rows, arrival_.end()));
     store.values_.reserve(arrival_.end());
     store.state_.reserve(arrival_.end());
     store.roster_.make_room_to_evict(batch);
@@ -124,9 +116,10 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Occurrences occurrences, Buf
   Buffer<Row> seats(absent);
   const std::span<const Key> asking(strangers.data(), absent);
   Roster::Arrival seated(waiting_, asking, seats, waiting_.find(asking, seats));
-  check_fits(options_, keys.size(), [&] {
-    return count_distinct(rows, roster_.infos().size()) + count_distinct(seats, seated.end());
-  });
+  if (may_not_fit(options_, keys.size())) {
+    check_fits(options_,
+               count_distinct(rows, roster_.infos().size()) + count_distinct(seats, seated.end()));
+  }
 
   // The admitted keys move to the front of `strangers`, and the others to the front of `seats`.
   const Buffer<bool> ready = waiting_.would_reach(seats, times, options_.admit_after);
@@ -154,7 +147,7 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Occurrences occurrences, Buf
 }
 
 void Store::put(const RowsView& from) {
-  const StoredState state(from.state, state_layout(options_), state_);
+  const StoredState state(from.state, dim_, options_);
   Scatter scatter(from.keys.size(), dim());
   Buffer<Row> rows(from.keys.size());
   Insertion insertion(*this, from.keys, rows, roster_.find(from.keys, rows), rows.size());
@@ -163,7 +156,7 @@ void Store::put(const RowsView& from) {
   scatter.aim(rows);
   scatter.write({from.values.data()}, values_);
   if (!from.state.empty()) {
-    scatter.write(state.source(), state_);
+    scatter.write({state.floats().data()}, state_);
     state_is_zero_ = false;
   }
   roster_.describe(rows, from.usage);
@@ -177,7 +170,7 @@ void Store::reset_state(const Optimizer& optimizer, std::span<const Key> keys,
   TableOptions options = options_;
   options.optimizer = optimizer;
   RowArray fresh = state_for(options);
-  const StoredState state(given, state_layout(options), fresh);
+  const StoredState state(given, dim_, options);
   Scatter scatter(keys.size(), dim());
   Buffer<Row> rows(keys.size());
   const std::size_t absent = roster_.find(keys, rows);
@@ -195,7 +188,7 @@ void Store::reset_state(const Optimizer& optimizer, std::span<const Key> keys,
   for (RowInfo& info : roster_.infos()) info.changed = 1;
   if (given.empty()) return;
   scatter.aim(rows);
-  scatter.write(state.source(), state_);
+  scatter.write({state.floats().data()}, state_);
   state_is_zero_ = false;
 }
 

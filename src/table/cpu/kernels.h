@@ -5,36 +5,13 @@
 #include <cstdint>
 
 #include "table/cpu/buckets.h"
-#include "table/cpu/elements.h"
+#include "table/elements.h"
 #include "table/formulas/first_value.h"
 #include "table/formulas/step.h"
+#include "table/operands.h"
 #include "table/plan.h"
-#include "table/row.h"
 
 namespace keyrow::cpu {
-
-// Segment s is the entries starts[s] up to starts[s + 1], and entry i is the row source[rows[i]].
-// Bags have this form, and so do the gradients of duplicate keys.
-struct Segments {
-  Source source;
-  const std::uint32_t* rows;
-  std::size_t entries;
-  const std::uint32_t* starts;
-  const float* weights = nullptr;
-  // If set, entry i counts only the elements at which winners[rows[i]] equals names[i].
-  const std::uint32_t* winners = nullptr;
-  const std::uint32_t* names = nullptr;
-};
-
-// The arrays that a step changes.
-struct Trained {
-  Target values;
-  Target state;
-  RowInfo* infos;
-  bool mark;           // Whether to set RowInfo::changed.
-  bool stochastic;     // How 16-bit values are rounded.
-  std::uint64_t seed;  // Of this step's rounding.
-};
 
 // Distinct rows to step, and a gradient for each.
 struct Batch {

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "keyrow/runtime.h"
-#include "runtime/error.h"
 #include "runtime/parallel.h"
+#include "table/checks.h"
 #include "table/cpu/kernels.h"
 #include "table/cpu/row_array.h"
 
@@ -39,10 +39,7 @@ Roster::Arrival::Arrival(Roster& roster, std::span<const Key> keys, std::span<Ro
                          std::size_t absent)
     : roster_(roster), vacant_(absent), room_(absent), end_(roster.end_) {
   if (absent == 0) return;
-  if (roster.size() + absent > max_table_rows) {
-    fail<std::length_error>("a table holds at most ", max_table_rows, " rows; this one has ",
-                            roster.size(), ", and ", absent, " keys are new");
-  }
+  check_room(roster.size(), absent);
   const std::size_t reusable = std::min(absent, roster.free_.size());
   Row* const unused = std::copy_n(roster.free_.rbegin(), reusable, vacant_.begin());
   std::iota(unused, vacant_.end(), static_cast<Row>(end_));
@@ -74,7 +71,7 @@ void Roster::Arrival::commit() noexcept {
               [&](std::size_t i, RowInfo& info) {
                 // Reading a page before its first write would fault twice.
                 const std::uint64_t freed_in = begin + i < recycled_ ? info.freed_in : 0;
-                info = {.key = added_[begin + i], .freed_in = freed_in, .live = 1, .changed = 1};
+                info = info_of_new(added_[begin + i], freed_in);
               });
   });
 }
@@ -114,26 +111,23 @@ void Roster::use(std::span<const Row> rows, std::uint64_t clock,
 }
 
 Buffer<bool> Roster::would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,
-                                 std::uint64_t count) {
+                                 std::uint64_t admit_after) {
   Buffer<bool> reaches(rows.size());
   const std::span all(infos().data(), infos_.size() / sizeof(RowInfo));
   each_info(all, rows, [&](std::size_t i, RowInfo& info) { info.counter += added[i]; });
-  each_info(all, rows, [&](std::size_t i, RowInfo& info) { reaches[i] = info.counter >= count; });
+  each_info(all, rows,
+            [&](std::size_t i, RowInfo& info) { reaches[i] = is_admitted(info, admit_after); });
   each_info(all, rows, [&](std::size_t i, RowInfo& info) { info.counter -= added[i]; });
   return reaches;
 }
 
 void Roster::describe(std::span<const Row> rows, const BasicUsage<View>& usage) noexcept {
+  const GivenUsage given = usage_at(usage, [](auto array) { return array.data(); });
   bool fell = false;
   each_info(infos(), rows, [&](std::size_t i, RowInfo& info) {
-    if (!usage.counters.empty()) {
-      fell = fell || usage.counters[i] < info.counter;
-      info.counter = usage.counters[i];
-    }
-    if (!usage.last_use.empty()) info.last_use = usage.last_use[i];
-    if (!usage.filter_flags.empty()) info.filtered = usage.filter_flags[i] != 0;
-    if (!usage.exported.empty()) info.exported = usage.exported[i] != 0;
-    info.changed = 1;
+    const std::uint64_t before = info.counter;
+    given.describe(i, info);
+    fell = fell || info.counter < before;
   });
   if (fell && eviction_ == Eviction::lfu) forget_ranks();
 }
@@ -191,11 +185,7 @@ void Roster::release(std::size_t first) noexcept {
 
 void Roster::mark_saved() noexcept {
   parallel_for(end_, grain, [&](std::size_t begin, std::size_t end) {
-    for (RowInfo& info : infos().subspan(begin, end - begin)) {
-      if (!info.changed && info.saved == info.live) continue;  // Most lines stay clean.
-      info.saved = info.live;
-      info.changed = 0;
-    }
+    for (RowInfo& info : infos().subspan(begin, end - begin)) keyrow::mark_saved(info);
   });
   saved_ = size();
   erased_ = std::vector<Key>();

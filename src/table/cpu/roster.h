@@ -68,22 +68,13 @@ class Roster {
   }
   [[nodiscard]] Buffer<Row> find(std::span<const Key> keys) const;
 
-  // The live rows for which wanted(info) holds, in order.
-  [[nodiscard]] std::vector<Row> select(const auto& wanted) const {
-    std::vector<Row> rows;
-    for (std::size_t row = first_row; row < end_; ++row) {
-      if (infos()[row].live && wanted(infos()[row])) rows.push_back(static_cast<Row>(row));
-    }
-    return rows;
-  }
-
   // Notes a use of each row at `clock`, and counts it if there are `occurrences`.
   void use(std::span<const Row> rows, std::uint64_t clock,
            std::optional<Occurrences> occurrences) noexcept;
-  // Whether each row's counter would reach `count` with these added. The rows may be an open
+  // Whether each row would be admitted with these added to its counter. The rows may be an open
   // Arrival's.
   Buffer<bool> would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,
-                           std::uint64_t count);
+                           std::uint64_t admit_after);
   // Sets whichever of its arrays are given, and marks the rows changed.
   void describe(std::span<const Row> rows, const BasicUsage<View>& usage) noexcept;
 
@@ -99,9 +90,6 @@ class Roster {
 
   // Each call that frees rows begins a new epoch.
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
-  [[nodiscard]] bool freed_since(std::uint64_t epoch, Row row) const {
-    return infos()[row].freed_in > epoch;
-  }
 
   // The keys of the chain's last file that have since been removed, even if they came back.
   [[nodiscard]] std::span<const Key> erased() const { return erased_; }

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "runtime/pages.h"
-#include "table/cpu/elements.h"
+#include "table/elements.h"
 
 namespace keyrow::cpu {
 

@@ -1,7 +1,6 @@
 // Writes callers' rows into a table's arrays.
 #pragma once
 
-#include "keyrow/optimizer.h"
 #include "table/cpu/grouping.h"
 #include "table/cpu/row_array.h"
 
@@ -19,20 +18,5 @@ class Scatter {
  private:
   Grouping grouping_;
 };
-
-// Callers' optimizer state in the form that `array` stores: 16 bits hold a squared slot's root.
-class StoredState {
- public:
-  StoredState(std::span<const float> state, const StateLayout& layout, const RowArray& array);
-
-  [[nodiscard]] Source source() const { return {roots_.empty() ? given_ : roots_.data()}; }
-
- private:
-  const float* given_;
-  Buffer<float> roots_;
-};
-
-// The reverse, in place.
-void from_stored(std::span<float> state, const StateLayout& layout, const RowArray& array);
 
 }  // namespace keyrow::cpu

@@ -2,15 +2,15 @@
 
 #include <cstring>
 
-#include "table/cpu/backward.h"
+#include "table/cpu/forward.h"
 #include "table/cpu/kernels.h"
+#include "table/cpu/reading.h"
 #include "table/settings.h"
 
 namespace keyrow::cpu {
 
 Store::Store(std::size_t dim, const TableOptions& options)
-    : options_(options),
-      draw_(draw_for(options.init)),
+    : keyrow::Store(dim, options),
       roster_({.capacity = options.capacity,
                .limit = options.max_rows,
                .eviction = options.eviction,
@@ -51,6 +51,46 @@ void Store::follow_default_key() noexcept {
   version_ += static_cast<unsigned>(default_row_ != before);
 }
 
+void Store::probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading) {
+  reading.rows = options.insert ? find_or_insert(keys, options.occurrences) : roster_.find(keys);
+  reading.epoch = roster_.epoch();
+  reading.version = version_;
+}
+
+std::shared_ptr<keyrow::Reading> Store::read(std::span<const Key> keys, const Use& use,
+                                             const LookupOptions& options) {
+  auto reading = std::make_shared<Reading>(dim_, keys.size());
+  probe(keys, options, *reading);
+  use({.values = values_.row(0).data,
+       .dtype = values_.dtype(),
+       .row_count = roster_.infos().size(),
+       .rows = reading->rows});
+  return reading;
+}
+
+std::shared_ptr<keyrow::Reading> Store::lookup(std::span<const Key> keys, std::span<float> out,
+                                               const LookupOptions& options) {
+  return read(
+      keys,
+      [&](const RowSource& from) { cpu::gather(values_.row(0), dim_, from.rows, {out.data()}); },
+      options);
+}
+
+std::shared_ptr<keyrow::Reading> Store::pool(std::span<const Key> keys,
+                                             std::span<const std::int64_t> offsets,
+                                             std::span<float> out, const PoolOptions& options) {
+  auto reading =
+      std::make_shared<Reading>(dim_, keys.size(), offsets, options, options.probe != nullptr,
+                                options_.padding_key.has_value());
+  probe(keys, {.insert = options.insert}, *reading);
+  reading->read(values_.row(0), out.data());
+  return reading;
+}
+
+void Store::contains(std::span<const Key> keys, std::span<bool> out) const {
+  std::ranges::transform(roster_.find(keys), out.begin(), [](Row row) { return row >= first_row; });
+}
+
 std::size_t Store::erase(std::span<const Key> keys) {
   const auto rows = roster_.find(keys);
   const auto seats = waiting_.find(keys.first(waiting_.size() != 0 ? keys.size() : 0));
@@ -58,8 +98,8 @@ std::size_t Store::erase(std::span<const Key> keys) {
 }
 
 std::size_t Store::expire(std::uint64_t calls) {
-  const auto unused = [&](const RowInfo& info) { return clock_ - info.last_use >= calls; };
-  return remove(roster_.select(unused), waiting_.select(unused));
+  const auto unused = [&](const RowInfo& info) { return has_expired(info, clock_, calls); };
+  return remove(list(List::rows).select(unused), list(List::waiting).select(unused));
 }
 
 std::size_t Store::remove(std::span<const Row> rows, std::span<const Row> seats) {
@@ -69,24 +109,6 @@ std::size_t Store::remove(std::span<const Row> rows, std::span<const Row> seats)
   const std::size_t removed = roster_.remove(rows);
   follow_default_key();
   return removed;
-}
-
-void Store::update(const Terms& terms, const Optimizer& optimizer, std::uint64_t t, bool mark) {
-  cpu::update(terms, step_for(optimizer, t), dim(),
-              {.values = values_.row(0),
-               .state = state_.row(0),
-               .infos = roster_.infos().data(),
-               .mark = mark,
-               .stochastic = options_.rounding == Rounding::stochastic,
-               .seed = row_stream(~options_.seed, static_cast<std::int64_t>(t))});
-  state_is_zero_ = false;
-  ++version_;
-  follow_default_key();
-}
-
-void Store::mark_saved() noexcept {
-  roster_.mark_saved();
-  waiting_.mark_saved();
 }
 
 }  // namespace keyrow::cpu

@@ -1,6 +1,6 @@
 // Moves a table's contents out and in whole, with their history.
-#include "runtime/error.h"
-#include "table/checks.h"
+#include <cstring>
+
 #include "table/cpu/forward.h"
 #include "table/cpu/scatter.h"
 #include "table/cpu/store.h"
@@ -8,28 +8,6 @@
 
 namespace keyrow::cpu {
 namespace {
-
-Buffer<float> copy_of(const RowArray& array, std::span<const Row> rows) {
-  Buffer<float> copy(rows.size() * array.width());
-  if (!copy.empty()) gather(array.row(0), array.width(), rows, {copy.data()});
-  return copy;
-}
-
-void copy_usage(const Roster& roster, std::span<const Row> rows, Buffer<Key>& keys,
-                BasicUsage<Buffer>& usage) {
-  const std::size_t n = rows.size();
-  keys = Buffer<Key>(n);
-  usage = {Buffer<std::uint64_t>(n), Buffer<std::uint64_t>(n), Buffer<std::uint8_t>(n),
-           Buffer<std::uint8_t>(n)};
-  for (std::size_t i = 0; i < n; ++i) {
-    const RowInfo& info = roster.infos()[rows[i]];
-    keys[i] = info.key;
-    usage.counters[i] = info.counter;
-    usage.last_use[i] = info.last_use;
-    usage.filter_flags[i] = info.filtered;
-    usage.exported[i] = info.exported;
-  }
-}
 
 // One roster's part of Store::overlay.
 class RosterOverlay {
@@ -61,33 +39,41 @@ class RosterOverlay {
   Roster::Arrival arrival_;
 };
 
-void check_history(const TableOptions& options, const RowsView& rows) {
-  check_no_padding(options, rows.keys);
-  const auto late = [&](std::uint64_t use) { return use > rows.clock; };
-  if (rows.clock >> 63 != 0 || std::ranges::any_of(rows.usage.last_use, late) ||
-      std::ranges::any_of(rows.waiting.last_use, late)) {
-    fail("last_use must not pass the clock, nor the clock 2^63");
-  }
-}
-
 }  // namespace
 
-Rows Store::export_rows(std::span<const Row> rows, const ExportOptions& options) const {
-  const StateLayout layout = state_layout(options_);
-  Rows out{.values = copy_of(values_, rows.first(options.values ? rows.size() : 0)),
-           .state = copy_of(state_, rows.first(options.state ? rows.size() : 0)),
-           .state_slots = layout.slots.size(),
-           .state_columns = layout.columns(dim()),
-           .clock = clock_};
-  from_stored(out.state, layout, state_);
-  copy_usage(roster_, rows, out.keys, out.usage);
-  copy_usage(waiting_, waiting_.select([](const RowInfo&) { return true; }), out.waiting_keys,
-             out.waiting);
-  return out;
+Listing Store::list(List which) const {
+  const Roster& roster = which == List::rows ? roster_ : waiting_;
+  return {.infos = roster.infos(), .erased = roster.erased(), .size = roster.size()};
 }
 
-void Store::overlay(const Overlay& file, const std::function<void(std::span<const Row>)>& write) {
-  check_history(options_, file.rows);
+void Store::gather(Matrix which, std::span<const Row> rows, std::span<float> out) const {
+  cpu::gather(array(which).row(0), array(which).width(), rows, {out.data()});
+}
+
+std::span<const std::byte> Store::packed(Matrix which, std::span<const Row> rows,
+                                         std::span<std::byte> scratch) const {
+  const RowArray& from = array(which);
+  const std::size_t size = from.row_bytes();
+  if (size == 0 || rows.back() - rows.front() + 1 == rows.size()) {
+    return {static_cast<const std::byte*>(from.row(rows.front()).data), rows.size() * size};
+  }
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    std::memcpy(&scratch[i * size], from.row(rows[i]).data, size);
+  }
+  return scratch.first(rows.size() * size);
+}
+
+void Store::mark_exported(std::span<const Row> rows) {
+  for (const Row row : rows) roster_.infos()[row].exported = 1;
+}
+
+void Store::mark_saved() {
+  roster_.mark_saved();
+  waiting_.mark_saved();
+}
+
+void Store::overlay(const Overlay& file) {
+  Scatter scatter(file.values.data != nullptr ? file.rows.keys.size() : 0, dim_);
   RosterOverlay keys(roster_, file.rows.keys, file.erased);
   RosterOverlay waiting(waiting_, file.rows.waiting_keys, file.erased_waiting);
   std::optional<RowArray> other_state;
@@ -102,36 +88,35 @@ void Store::overlay(const Overlay& file, const std::function<void(std::span<cons
   clock_ = file.rows.clock;
   ++version_;
   waiting.commit(file.rows.waiting);
-  write(keys.commit(file.rows.usage));
+  const std::span<const Row> rows = keys.commit(file.rows.usage);
+  if (file.values.data != nullptr) {
+    scatter.aim(rows);
+    scatter.write(file.values, values_);
+    if (file.state.data != nullptr) scatter.write(file.state, state_);
+  }
+  if (file.fill) file.fill();
   follow_default_key();
 }
 
-void Store::replace(const RowsView& from, std::uint64_t seed) {
-  Store fresh(dim(), options_);
-  Overlay contents{.options = options_, .rows = from};
-  contents.options.seed = seed;
-  fresh.overlay(contents, [&](std::span<const Row> rows) {
-    Scatter scatter(rows.size(), dim());
-    scatter.aim(rows);
-    scatter.write({from.values.data()}, fresh.values_);
-  });
-  if (fresh.roster_.excess() != 0) {
-    fail("keys has ", fresh.roster_.size(), " distinct keys, and max_rows is ",
-         fresh.roster_.size() - fresh.roster_.excess());
-  }
-  fresh.waiting_.make_room_to_evict(0);
-  fresh.waiting_.evict({}, std::nullopt);
+void Store::fill(Matrix which, std::size_t offset, std::span<std::byte> scratch,
+                 const Write& write) {
+  write({static_cast<std::byte*>(array(which).row(first_row).data) + offset, scratch.size()});
+}
 
-  fresh.state_is_zero_ = state_is_zero_;
+void Store::succeed(const keyrow::Store& other) {
+  const auto& old = static_cast<const Store&>(other);
+  waiting_.make_room_to_evict(0);
+  waiting_.evict({}, std::nullopt);
+
+  state_is_zero_ = old.state_is_zero_;
   if (!state_is_zero_ && state_.width() != 0) {
-    const auto infos = fresh.roster_.infos().subspan(first_row);
+    const auto infos = roster_.infos().subspan(first_row);
     Buffer<Key> keys(infos.size());
     std::ranges::transform(infos, keys.begin(), &RowInfo::key);
-    gather(state_.row(0), state_.width(), roster_.find(keys), fresh.state_.row(first_row));
+    cpu::gather(old.state_.row(0), state_.width(), old.roster_.find(keys), state_.row(first_row));
   }
-  fresh.roster_.succeed(roster_);
-  fresh.waiting_.succeed(waiting_);
-  *this = std::move(fresh);
+  roster_.succeed(old.roster_);
+  waiting_.succeed(old.waiting_);
 }
 
 }  // namespace keyrow::cpu

@@ -24,9 +24,7 @@ void Victims::forget() noexcept {
 
 Victims::Entry Victims::entry_of(std::span<const RowInfo> infos, Row row) const {
   const RowInfo& info = infos[row];
-  return {.rank = {.counter = policy_ == Eviction::lfu ? info.counter : 0,
-                   .last_use = info.last_use,
-                   .key = info.key},
+  return {.rank = rank_of(info, policy_),
           .row = row,
           .freed_in = static_cast<std::uint32_t>(info.freed_in)};
 }

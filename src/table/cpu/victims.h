@@ -6,8 +6,7 @@
 #include <span>
 
 #include "keyrow/buffer.h"
-#include "keyrow/options.h"
-#include "table/row.h"
+#include "table/policy.h"
 
 namespace keyrow::cpu {
 
@@ -37,18 +36,6 @@ class Victims {
             std::span<Row> scratch) noexcept;
 
  private:
-  struct Rank {
-    std::uint64_t counter;  // Zero under LRU.
-    std::uint64_t last_use;
-    Key key;
-
-    // Without branches, which would be mispredicted in a partition.
-    bool operator<(const Rank& other) const {
-      const auto wide = [](const Rank& r) { return (__uint128_t{r.counter} << 64) | r.last_use; };
-      return wide(*this) < wide(other) + static_cast<unsigned>(key < other.key);
-    }
-  };
-
   struct Entry {
     Rank rank;  // At most the row's rank now.
     Row row;

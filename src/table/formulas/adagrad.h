@@ -18,7 +18,7 @@ struct AdagradFactors {
 
 struct AdagradStep : AdagradFactors {
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V* state, const V& g) const {
+  KEYROW_SHARED void operator()(V& w, V* state, const V& g) const {
     const V d = descent(w, g);
     state[0] = fma(d, d, state[0]);
     w = fma(d / (sqrt(state[0] + initial) + eps), rate, w);
@@ -27,7 +27,7 @@ struct AdagradStep : AdagradFactors {
 
 struct RowwiseAdagradStep : AdagradFactors {
   // Given the mean square of the row's descent, gives the step of its elements.
-  [[gnu::always_inline]] SgdStep for_row(float& sum, float mean_square) const {
+  KEYROW_SHARED SgdStep for_row(float& sum, float mean_square) const {
     sum += mean_square;
     return {.descent = descent, .rate = rate / (__builtin_sqrtf(sum + initial) + eps)};
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "keyrow/optimizer.h"
+#include "table/shared.h"
 
 namespace keyrow {
 
@@ -25,7 +26,7 @@ struct AdamWStep : AdamWFactors {
   static constexpr std::size_t slots = Amsgrad ? 3 : 2;
 
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V* state, const V& g) const {
+  KEYROW_SHARED void operator()(V& w, V* state, const V& g) const {
     V& m = state[0];
     V& v = state[1];
     m = fma(g, gain1, m * beta1);

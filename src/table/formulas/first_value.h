@@ -11,13 +11,13 @@
 namespace keyrow {
 
 // Names the random sequence of one row.
-[[gnu::always_inline]] constexpr std::uint64_t row_stream(std::uint64_t seed, std::int64_t key) {
+KEYROW_SHARED constexpr std::uint64_t row_stream(std::uint64_t seed, std::int64_t key) {
   return mix(mix(seed + 0x9E3779B97F4A7C15) ^ static_cast<std::uint64_t>(key));
 }
 
 // 32 random bits a column. Both halves of the stream enter, so no two rows are shifted copies.
 template <class U32>
-[[gnu::always_inline]] inline U32 random_bits(std::uint64_t stream, const U32& column) {
+KEYROW_SHARED U32 random_bits(std::uint64_t stream, const U32& column) {
   U32 x = (column * 0x9E3779B9U) + static_cast<std::uint32_t>(stream);
   x = ((x ^ (x >> 16)) * 0x21F0AAADU) ^ static_cast<std::uint32_t>(stream >> 32);
   x = (x ^ (x >> 15)) * 0x735A2D97U;
@@ -26,16 +26,16 @@ template <class U32>
 
 // One of 2^23 evenly spaced points, symmetric about zero and strictly between -1 and 1.
 template <class U32>
-[[gnu::always_inline]] inline auto symmetric_unit(const U32& bits) {
+KEYROW_SHARED auto symmetric_unit(const U32& bits) {
   const auto two_to_four = bit_cast<float>((bits >> 9) | 0x40000000U);
   return (two_to_four - 3.0F) + 0x1p-23F;
 }
 
 // Coefficients go from the highest power down.
 template <class V, std::size_t Count>
-[[gnu::always_inline]] inline V polynomial(const V& x, const float (&coefficients)[Count]) {
+KEYROW_SHARED V polynomial(const V& x, const float (&coefficients)[Count]) {
   V sum = fma(x, coefficients[0], coefficients[1]);
-#pragma GCC unroll 8
+  KEYROW_UNROLLED
   for (std::size_t i = 2; i < Count; ++i) sum = fma(sum, x, coefficients[i]);
   return sum;
 }
@@ -43,7 +43,7 @@ template <class V, std::size_t Count>
 // -log(x) for a normal, positive x, to 1e-6 absolute, which is all that inverse_erf needs. It takes
 // half the work of a full log. The polynomial is a Chebyshev fit of log(t + 1.5).
 template <class V>
-[[gnu::always_inline]] inline V minus_log(const V& x) {
+KEYROW_SHARED V minus_log(const V& x) {
   const auto bits = bit_cast<std::uint32_t>(x);
   const V minus_exponent = (0x1p23F + 127) - bit_cast<float>((bits >> 23) | 0x4B000000U);
   const V t = bit_cast<float>((bits & 0x007FFFFFU) | 0x3F800000U) - 1.5F;
@@ -54,7 +54,7 @@ template <class V>
 
 // The single-precision coefficients are from M. Giles, "Approximating the erfinv function".
 template <class V>
-[[gnu::always_inline]] inline V inverse_erf(const V& x) {
+KEYROW_SHARED V inverse_erf(const V& x) {
   const V w = minus_log((1.0F - x) * (1.0F + x));
   V ratio = polynomial(
       w - 2.5F, {2.81022636e-08F, 3.43273939e-07F, -3.5233877e-06F, -4.39150654e-06F,
@@ -74,7 +74,7 @@ struct NormalDraw {
   float scale;  // std sqrt(2)
 
   template <class V>
-  [[gnu::always_inline]] V operator()(const V& unit) const {
+  KEYROW_SHARED V operator()(const V& unit) const {
     return fma(inverse_erf(unit), scale, mean);
   }
 };
@@ -85,7 +85,7 @@ struct UniformDraw {
   float radius;
 
   template <class V>
-  [[gnu::always_inline]] V operator()(const V& unit) const {
+  KEYROW_SHARED V operator()(const V& unit) const {
     return (unit * radius) + center;
   }
 };

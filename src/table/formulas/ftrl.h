@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "keyrow/optimizer.h"
+#include "table/shared.h"
 
 namespace keyrow {
 
@@ -20,7 +21,7 @@ struct FtrlStep {
   float damping;    // beta + lr l2
 
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V* state, const V& g) const {
+  KEYROW_SHARED void operator()(V& w, V* state, const V& g) const {
     V& z = state[0];
     V& n = state[1];
     const V before = sqrt(n + initial);

@@ -4,15 +4,19 @@
 
 #include <cstdint>
 
+#include "table/hash.h"
+
 namespace keyrow {
 
-inline constexpr std::uint32_t least_float16 = 0x33800000;  // 2^-24, as the bits of a float.
+// Names the noise of one row in one step. State takes each column's low half, and values the high.
+KEYROW_SHARED std::uint64_t rounding_stream(std::uint64_t step_seed, std::int64_t key) {
+  return mix(step_seed ^ static_cast<std::uint64_t>(key));
+}
 
 // 32 uniform bits for column `first` + `lane` of a row's stream. They are linear in the column,
 // with a random slope (multiply-shift hashing), which costs a strip one addition.
 template <class U32>
-[[gnu::always_inline]] inline U32 rounding_noise(std::uint64_t stream, const U32& lane,
-                                                 std::uint32_t first) {
+KEYROW_SHARED U32 rounding_noise(std::uint64_t stream, const U32& lane, std::uint32_t first) {
   const std::uint32_t slope = static_cast<std::uint32_t>(stream >> 32) | 1;
   return (lane * slope) + ((first * slope) + static_cast<std::uint32_t>(stream));
 }
@@ -20,19 +24,28 @@ template <class U32>
 // Clears the payload of NaNs, in which rounding could carry and leave a zero. Arithmetic makes no
 // payloads of its own, so it is enough to do this to the gradient.
 template <class V>
-[[gnu::always_inline]] inline V with_plain_nans(const V& x) {
+KEYROW_SHARED V with_plain_nans(const V& x) {
   return select(x == x, x, __builtin_nanf(""));  // NOLINT(misc-redundant-expression)
+}
+
+// Of a squared slot, 16 bits hold the root: float16 would flush the square of a typical gradient.
+template <class V>
+KEYROW_SHARED V stored_root(const V& square, bool float16) {
+  const V root = sqrt(square);
+  // A root rounded to zero beside a moment rounded up would make a huge step.
+  constexpr std::uint32_t least = 0x33800000;  // 2^-24
+  return float16 ? bit_cast<float>(max(bit_cast<std::uint32_t>(root), least)) : root;
 }
 
 // The bfloat16's bits are the high half.
 template <class V, class U32>
-[[gnu::always_inline]] inline U32 dithered_bfloat16(const V& x, const U32& noise) {
+KEYROW_SHARED U32 dithered_bfloat16(const V& x, const U32& noise) {
   return bit_cast<std::uint32_t>(x) + noise;
 }
 
 // A float that float16 holds exactly, unless it overflows.
 template <class V, class U32>
-[[gnu::always_inline]] inline V round_to_float16(const V& x, const U32& noise) {
+KEYROW_SHARED V round_to_float16(const V& x, const U32& noise) {
   // x's power of two, within float16's normal range. The spacing is 2^-10 of that.
   const auto exponent = bit_cast<std::int32_t>(x) & 0x7F800000;
   const V binade = bit_cast<float>(min(max(exponent, 0x38800000), 0x47000000));

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "keyrow/optimizer.h"
+#include "table/shared.h"
 
 namespace keyrow {
 
@@ -13,7 +14,7 @@ struct Descent {
   float weight_decay;
 
   template <class V>
-  [[gnu::always_inline]] V operator()(const V& w, const V& g) const {
+  KEYROW_SHARED V operator()(const V& w, const V& g) const {
     return fma(w, weight_decay, g * sign);
   }
 };
@@ -26,7 +27,7 @@ struct SgdStep {
   float rate;  // -lr
 
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V*, const V& g) const {
+  KEYROW_SHARED void operator()(V& w, V*, const V& g) const {
     w = fma(descent(w, g), rate, w);
   }
 };
@@ -42,7 +43,7 @@ struct MomentumStep {
   float gradient_rate;  // 0, or with Nesterov -lr
 
   template <class V>
-  [[gnu::always_inline]] void operator()(V& w, V* state, const V& g) const {
+  KEYROW_SHARED void operator()(V& w, V* state, const V& g) const {
     const V d = descent(w, g);
     state[0] = fma(d, gain, state[0] * momentum);
     w = w + fma(state[0], momentum_rate, d * gradient_rate);

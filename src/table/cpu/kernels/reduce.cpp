@@ -4,10 +4,6 @@
 namespace keyrow::cpu::KEYROW_TARGET {
 namespace {
 
-// A long segment is summed in runs of this length, and then the runs in order. That keeps rounding
-// errors small for a hot key, and a run in cache while its strips are read.
-constexpr std::size_t run_length = 256;
-
 // Reads the strips of entries, and fetches the same strip of a later entry.
 template <Dtype Known>
 struct Reader : Segments {
@@ -42,7 +38,7 @@ KEYROW_INLINE void sum_with(const Plan& plan, const Segments& segments, std::siz
       const std::size_t last = in.starts[s + 1];
       std::size_t run_start = first;
       do {
-        const std::size_t run_end = std::min(run_start + run_length, last);
+        const std::size_t run_end = std::min<std::size_t>(run_start + run_length, last);
         strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
           auto total = reg::broadcast<lanes>(0.0F);
           for (std::size_t i = run_start; i < run_end; ++i) {

@@ -6,7 +6,6 @@ namespace {
 
 constexpr Dtype wide = Dtype::float32;
 
-// Of a squared slot, 16 bits hold the root: float16 would flush the square of a typical gradient.
 template <class Array>
 struct State : Array {
   template <std::size_t N, bool Squared>
@@ -18,11 +17,7 @@ struct State : Array {
   template <bool Squared, std::size_t N>
   KEYROW_INLINE void write(std::size_t at, Strip<N> x,
                            const reg::basic_reg<std::uint32_t, N>& noise) const {
-    if (Squared && !this->is(wide)) x = sqrt(x);
-    // A root rounded to zero beside a moment rounded up would make a huge step.
-    if (Squared && this->is(Dtype::float16)) {
-      x = reg::bit_cast<float>(max(reg::bit_cast<std::uint32_t>(x), least_float16));
-    }
+    if (Squared && !this->is(wide)) x = stored_root(x, this->is(Dtype::float16));
     this->store(at, x, noise);
   }
 };
@@ -80,7 +75,7 @@ struct Update {
     const std::size_t row = batch.rows[i];
     const float* const grad = batch.grads + (i * dim);
     const float* const later_grad = batch.later_grad(i, dim);
-    const std::uint64_t stream = narrow ? mix(to.seed ^ to.infos[row].key) : 0;
+    const std::uint64_t stream = narrow ? rounding_stream(to.seed, to.infos[row].key) : 0;
     strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
       constexpr bool paired = ValueType == Dtype::bfloat16 && lanes == 2 * native_floats &&
                               (StateType == ValueType || F::slots == 0);

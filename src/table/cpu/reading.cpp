@@ -1,19 +1,22 @@
-#include "table/reading.h"
+#include "table/cpu/reading.h"
 
-#include "runtime/error.h"
 #include "table/checks.h"
 #include "table/cpu/backward.h"
 
-namespace keyrow {
+namespace keyrow::cpu {
 
 Reading::Reading(std::size_t dim, std::size_t key_count, std::span<const std::int64_t> offsets,
                  const PoolOptions& options, bool keep, bool padded)
-    : dim_(dim), mode_(options.mode), padded_(padded) {
-  check_pooling(options, key_count);
-  starts_ = checked_offsets(offsets, key_count);
+    : dim_(dim),
+      starts_(checked_offsets(offsets, key_count, options.starts_only)),
+      mode_(options.mode),
+      padded_(padded) {
+  keys = key_count;
+  outputs = starts_.size() - 1;
+  weighted = options.weights.has_value();
   weights_ = options.weights.value_or(weights_);
   if (keep || padded) weights_ = kept_weights_ = Buffer<float>(weights_);
-  if (keep && mode_ == Pooling::max) winners_ = Buffer<std::uint32_t>(outputs() * dim);
+  if (keep && mode_ == Pooling::max) winners_ = Buffer<std::uint32_t>(outputs * dim);
 }
 
 void Reading::leave_out_padding() noexcept {
@@ -35,15 +38,14 @@ void Reading::leave_out_padding() noexcept {
   }
 }
 
-void Reading::read(cpu::Source source, float* out) noexcept {
-  if (!pooled()) return cpu::gather(source, dim_, rows, {out});
+void Reading::read(Source source, float* out) noexcept {
+  if (!pooled()) return gather(source, dim_, rows, {out});
   if (padded_) leave_out_padding();
-  cpu::pool(source, dim_, {.rows = rows_read(), .starts = starts_, .weights = weights_}, mode_, out,
-            winners_.data());
+  pool(source, dim_, {.rows = rows_read(), .starts = starts_, .weights = weights_}, mode_, out,
+       winners_.data());
 }
 
-Gradient::Part Reading::backward(OutputGradient grads) const {
-  check_size("grads", grads.rows * dim_, outputs(), dim_);
+Part Reading::backward(OutputGradient grads) const {
   // A sum or mean copies its gradient anyway. The others read it in place, and need it dense.
   const bool pack = grads.stride != dim_ && (!pooled() || mode_ == Pooling::max);
   Buffer<float> dense(pack ? grads.rows * dim_ : 0);
@@ -53,23 +55,17 @@ Gradient::Part Reading::backward(OutputGradient grads) const {
     }
     grads = {.data = dense.data(), .rows = grads.rows, .stride = dim_};
   }
-  Gradient::Part part =
-      pooled() ? cpu::pool_backward({.rows = rows_read(), .starts = starts_, .weights = weights_},
-                                    mode_, winners_.data(), grads, dim_)
-               : cpu::coalesce({.rows = rows, .values = grads.data}, dim_);
+  Part part = pooled()
+                  ? pool_backward({.rows = rows_read(), .starts = starts_, .weights = weights_},
+                                  mode_, winners_.data(), grads, dim_)
+                  : coalesce({.rows = rows, .values = grads.data}, dim_);
   part.epoch = epoch;
   return part;
 }
 
-void Reading::check_weight_gradients(std::span<const float> grads, std::span<float> out) const {
-  check_size("grads", grads.size(), outputs(), dim_);
-  if (weights_.size() != rows.size()) fail("probe must come from a pool with weights");
-  check_size("out", out.size(), rows.size(), 1);
-}
-
-void Reading::weight_gradients(cpu::Source source, const float* grads, float* out) const {
+void Reading::weight_gradients(Source source, const float* grads, float* out) const {
   if (!rows.empty())
     cpu::weight_gradients(source, dim_, {.rows = rows, .starts = starts_}, grads, out);
 }
 
-}  // namespace keyrow
+}  // namespace keyrow::cpu

@@ -6,7 +6,7 @@
 
 #include "table/row.h"
 
-namespace keyrow {
+namespace keyrow::cpu {
 
 // Term i adds weights[i] * values[sources[i]] to rows[i]. The keys of a bag share one source, so a
 // pooled gradient is never expanded to a row a key.
@@ -20,4 +20,4 @@ struct Terms {
   bool coalesced = false;  // The rows are distinct, none is absent, and the three above are null.
 };
 
-}  // namespace keyrow
+}  // namespace keyrow::cpu

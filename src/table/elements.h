@@ -3,7 +3,7 @@
 
 #include "keyrow/options.h"
 
-namespace keyrow::cpu {
+namespace keyrow {
 
 struct Source {
   const void* data;
@@ -20,4 +20,4 @@ struct Target {
   operator Source() const { return {.data = data, .dtype = dtype}; }
 };
 
-}  // namespace keyrow::cpu
+}  // namespace keyrow

@@ -1,0 +1,26 @@
+# Sets KEYROW_CUDA, which by default is whether nvcc 12.8 or later is found, and enables the language.
+if(NOT DEFINED KEYROW_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 12.8 QUIET)
+endif()
+option(KEYROW_CUDA "Build the CUDA back end" ${CUDAToolkit_FOUND})
+if(NOT KEYROW_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 12.8 REQUIRED)
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # This machine's GPUs, or with none an H100.
+  execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
+  if(no_gpu)
+    set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "")
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "")
+  endif()
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # The target names it, for users who do not enable CUDA.
+enable_language(CUDA)

@@ -1,0 +1,181 @@
+#include "runtime/cuda/call.h"
+
+#include <array>
+#include <deque>
+#include <limits>
+#include <utility>
+
+#include "keyrow/runtime.h"
+#include "runtime/error.h"
+
+namespace keyrow {
+namespace cuda {
+
+struct Context {
+  static constexpr std::size_t most_checks = 4;
+
+  Context(Device number, Gpu about) : device(number), gpu(std::move(about)), memory(number) {}
+
+  Device device;
+  Gpu gpu;
+  Memory memory;
+  std::recursive_mutex mutex;
+  Event last_call;
+  Stream last_stream = nullptr;
+  Array<std::uint32_t> words;  // Pinned, for Call::check.
+};
+
+namespace {
+
+// Enough to fill each multiprocessor several times over.
+constexpr std::size_t blocks_per_multiprocessor = 64;
+
+thread_local std::array<Stream, max_gpus> streams;
+
+Stream& stream_of(Device device) {
+  if (!device.is_gpu() || device.gpu >= max_gpus) {
+    fail("a GPU's number must be from 0 to ", max_gpus - 1, ", got ", device.gpu);
+  }
+  return streams[device.gpu];
+}
+
+// Never destroyed, because tables may outlive static objects.
+std::deque<Context>& contexts() {
+  static auto* const all = [] {
+    auto found = std::make_unique<std::deque<Context>>();
+    for (Gpu& gpu : driver().gpus()) {
+      found->emplace_back(Device{static_cast<int>(found->size())}, std::move(gpu));
+    }
+    return found.release();
+  }();
+  return *all;
+}
+
+Context& context_of(Device device) {
+  std::size_t count = 0;
+  try {
+    count = contexts().size();
+  } catch (const std::runtime_error& error) {
+    fail<std::runtime_error>("cuda:", device.gpu, " cannot be used: ", error.what());
+  }
+  if (!device.is_gpu() || std::cmp_greater_equal(device.gpu, count)) {
+    fail("there is no device cuda:", device.gpu, "; this process sees ", count, " GPUs");
+  }
+  return contexts()[device.gpu];
+}
+
+}  // namespace
+
+const Gpu& gpu_of(Device device) { return context_of(device).gpu; }
+
+Call::Call(Device device)
+    : context_(context_of(device)),
+      turn_(context_.mutex),
+      stream_(stream_of(device)),
+      selected_(device) {
+  if (driver().is_capturing(stream_)) {
+    fail<std::logic_error>("keyrow's calls cannot be captured in a CUDA graph");
+  }
+  if (!context_.last_call) {
+    context_.words = {driver().allocate_pinned(Context::most_checks * sizeof(std::uint32_t))};
+    context_.last_call = driver().make_event();
+  }
+  if (std::exchange(context_.last_stream, stream_) != stream_) {
+    driver().follow(context_.last_call, stream_);
+  }
+}
+
+Call::~Call() {
+  try {
+    driver().record(context_.last_call, stream_);
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports a lost GPU.
+  }
+}
+
+std::shared_ptr<void> Call::take_bytes(std::size_t count, std::size_t size, bool lasting) {
+  if (count == 0) return nullptr;
+  if (count > std::numeric_limits<std::size_t>::max() / 4 / size) {
+    fail<OutOfMemory>("no GPU has room for ", count, " elements");
+  }
+  Memory& memory = context_.memory;
+  return lasting ? memory.take_lasting(count * size) : memory.take(count * size, stream_);
+}
+
+bool Call::is_on_gpu(const void* address) {
+  const Device device = driver().locate(address).device;
+  if (device.is_gpu() && device != context_.device) {
+    fail("an array is on cuda:", device.gpu, ", and the table on cuda:", context_.device.gpu);
+  }
+  return device.is_gpu();
+}
+
+const void* Call::input_bytes(std::span<const std::byte> array) {
+  if (array.empty()) return nullptr;
+  if (is_on_gpu(array.data())) return array.data();
+  void* const place =
+      staged_.emplace_back(Staged{take<std::byte>(array.size()).owner}).memory.get();
+  copy_bytes(place, array.data(), array.size());
+  return place;
+}
+
+void* Call::output_bytes(std::span<std::byte> array) {
+  if (array.empty()) return nullptr;
+  if (is_on_gpu(array.data())) return array.data();
+  return staged_.emplace_back(Staged{take<std::byte>(array.size()).owner, array}).memory.get();
+}
+
+void Call::finish() {
+  for (const auto& [memory, back_to] : std::exchange(staged_, {})) {
+    copy_bytes(back_to.data(), memory.get(), back_to.size());
+  }
+}
+
+void Call::copy_bytes(void* to, const void* from, std::size_t bytes) {
+  if (bytes == 0) return;
+  driver().copy(to, from, bytes, stream_);
+  if (driver().locate(to).pinned || driver().locate(from).pinned) wait();
+}
+
+void Call::launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument) {
+  if (threads == 0) return;
+  const std::size_t blocks = std::min((threads + block_threads - 1) / block_threads,
+                                      context_.gpu.multiprocessors * blocks_per_multiprocessor);
+  driver().launch(kernel, static_cast<unsigned>(blocks), argument, stream_);
+}
+
+void Call::check(const std::uint32_t* word, std::function<void(std::uint32_t)> judge) {
+  if (judges_.size() == Context::most_checks) confirm();
+  driver().copy(context_.words.data() + judges_.size(), word, sizeof(*word), stream_);
+  judges_.push_back(std::move(judge));
+}
+
+void Call::confirm() {
+  if (judges_.empty()) return;
+  wait();
+  const std::uint32_t* word = context_.words.data();
+  for (const auto& judge : std::exchange(judges_, {})) judge(*word++);
+}
+
+void Call::wait() {
+  driver().record(context_.last_call, stream_);
+  driver().wait(context_.last_call);
+}
+
+}  // namespace cuda
+
+OnStream::OnStream(Device device, Stream stream)
+    : device_(device), before_(std::exchange(cuda::stream_of(device), stream)) {}
+
+OnStream::~OnStream() { cuda::streams[device_.gpu] = before_; }
+
+std::vector<std::string> gpu_names() {
+  std::vector<std::string> names;
+  try {
+    for (const cuda::Context& context : cuda::contexts()) names.push_back(context.gpu.name);
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): there is none to use.
+  }
+  return names;
+}
+
+}  // namespace keyrow

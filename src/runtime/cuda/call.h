@@ -1,0 +1,109 @@
+// One call's work on a GPU: its place among the streams, its memory and its launches.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/memory.h"
+
+namespace keyrow::cuda {
+
+// The kernel whose argument is a K. kernel.h defines it for each K.
+template <class K>
+Kernel kernel_of();
+
+// Throws, with the reason, unless the device is a GPU that can be used.
+const Gpu& gpu_of(Device device);
+
+struct Context;
+
+// Calls on one GPU take turns, and run on it in that order whatever their streams. So a table, and
+// memory that a call drops, need no other care across streams. Calls may nest.
+class Call {
+ public:
+  explicit Call(Device device);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  [[nodiscard]] Stream stream() const { return stream_; }
+
+  // Uninitialized, and aligned to 256 bytes.
+  template <class T>
+  Array<T> take(std::size_t count) {
+    return {take_bytes(count, sizeof(T), false), count};
+  }
+  // For what stays in a table.
+  template <class T>
+  Array<T> take_lasting(std::size_t count) {
+    return {take_bytes(count, sizeof(T), true), count};
+  }
+
+  // A caller's array may be in main memory or on this GPU. Each of these gives its place on the
+  // GPU.
+  bool is_on_gpu(const void* address);
+  template <class T>
+  const T* input(std::span<const T> array) {
+    return static_cast<const T*>(input_bytes(std::as_bytes(array)));
+  }
+  // One in main memory is written by finish().
+  template <class T>
+  T* output(std::span<T> array) {
+    return static_cast<T*>(output_bytes(std::as_writable_bytes(array)));
+  }
+  void finish();
+
+  // Between any two places. With main memory on either side, that side is done on return.
+  template <class T>
+  void copy(T* to, const T* from, std::size_t count) {
+    copy_bytes(to, from, count * sizeof(T));
+  }
+  template <class T>
+  void clear(T* to, std::size_t count) {
+    if (count != 0) driver().clear(to, count * sizeof(T), stream_);
+  }
+
+  // A kernel may get fewer threads than asked for, and must loop over the rest.
+  template <class K>
+  void launch(std::size_t threads, const K& argument) {
+    launch(kernel_of<K>(), threads, std::as_bytes(std::span(&argument, 1)));
+  }
+  void launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument);
+
+  // Notes a word that the work so far leaves on the GPU. confirm() waits once for all such words,
+  // and gives each to its judge, which may throw.
+  void check(const std::uint32_t* word, std::function<void(std::uint32_t)> judge);
+  void confirm();
+
+ private:
+  struct Selected {
+    explicit Selected(Device device) : before(driver().select(device)) {}
+    Selected(const Selected&) = delete;
+    Selected& operator=(const Selected&) = delete;
+    ~Selected() { selecting.restore(before); }
+
+    Driver& selecting = driver();
+    void* before;
+  };
+
+  struct Staged {
+    std::shared_ptr<void> memory;
+    std::span<std::byte> back_to;
+  };
+
+  std::shared_ptr<void> take_bytes(std::size_t count, std::size_t size, bool lasting);
+  const void* input_bytes(std::span<const std::byte> array);
+  void* output_bytes(std::span<std::byte> array);
+  void copy_bytes(void* to, const void* from, std::size_t bytes);
+  void wait();
+
+  Context& context_;
+  std::unique_lock<std::recursive_mutex> turn_;
+  Stream stream_;
+  Selected selected_;
+  std::vector<Staged> staged_;
+  std::vector<std::function<void(std::uint32_t)>> judges_;
+};
+
+}  // namespace keyrow::cuda

@@ -1,0 +1,162 @@
+#include <cuda.h>
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "runtime/cuda/checked.h"
+#include "runtime/cuda/driver.h"
+
+namespace keyrow::cuda {
+namespace {
+
+// Looked up at run time, so that keyrow loads on a machine with no driver.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  KEYROW_CHECKED(cudaGetDriverEntryPointByVersion, name, &function, 12000, cudaEnableDefault);
+  if (function == nullptr) fail<std::runtime_error>("the CUDA driver lacks ", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+// By context and not by number: going back to GPU 0 would take memory on it for a new context.
+struct Contexts {
+  decltype(&cuCtxGetCurrent) get = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+};
+
+const Contexts& contexts() {
+  static const Contexts functions;
+  return functions;
+}
+
+// Giving back fails only when the process ends or the GPU is lost, and nothing is left to do then.
+std::shared_ptr<void> owned(void* resource, auto give_back) {
+  int gpu = 0;
+  KEYROW_CHECKED(cudaGetDevice, &gpu);
+  return {resource, [gpu, give_back](void* given) {
+            CUcontext before = nullptr;
+            if (contexts().get(&before) != CUDA_SUCCESS) return;
+            if (cudaSetDevice(gpu) == cudaSuccess) give_back(given);
+            contexts().set(before);
+          }};
+}
+
+cudaEvent_t native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
+
+class Runtime final : public Driver {
+ public:
+  std::vector<Gpu> gpus() override {
+    int count = 0;
+    KEYROW_CHECKED(cudaGetDeviceCount, &count);
+    std::vector<Gpu> all;
+    for (int gpu = 0; gpu < count; ++gpu) {
+      cudaDeviceProp is;
+      KEYROW_CHECKED(cudaGetDeviceProperties, &is, gpu);
+      all.push_back(
+          {is.name, static_cast<unsigned>(is.multiProcessorCount), (10 * is.major) + is.minor});
+    }
+    return all;
+  }
+
+  void* select(Device device) override {
+    CUcontext before = nullptr;
+    if (const CUresult result = contexts().get(&before); result != CUDA_SUCCESS) {
+      fail<std::runtime_error>("cuCtxGetCurrent failed with error ", result);
+    }
+    KEYROW_CHECKED(cudaSetDevice, device.gpu);
+    return before;
+  }
+
+  void restore(void* before) noexcept override { contexts().set(static_cast<CUcontext>(before)); }
+
+  Location locate(const void* address) override {
+    cudaPointerAttributes is;
+    KEYROW_CHECKED(cudaPointerGetAttributes, &is, address);
+    const bool on_gpu = is.type == cudaMemoryTypeDevice || is.type == cudaMemoryTypeManaged;
+    return {.device = {on_gpu ? is.device : -1}, .pinned = is.type == cudaMemoryTypeHost};
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    try {
+      KEYROW_CHECKED(cudaMalloc, &memory, bytes);
+    } catch (const OutOfMemory&) {
+      return nullptr;
+    }
+    return owned(memory, cudaFree);
+  }
+
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
+    void* memory = nullptr;
+    KEYROW_CHECKED(cudaMallocHost, &memory, bytes);
+    return owned(memory, cudaFreeHost);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    KEYROW_CHECKED(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDefault, stream);
+  }
+
+  void clear(void* to, std::size_t bytes, Stream stream) override {
+    KEYROW_CHECKED(cudaMemsetAsync, to, 0, bytes, stream);
+  }
+
+  void launch(Kernel kernel, unsigned blocks, std::span<const std::byte> argument,
+              Stream stream) override {
+    void* arguments[] = {const_cast<std::byte*>(argument.data())};
+    KEYROW_CHECKED(cudaLaunchKernel, kernel, blocks, block_threads, arguments, 0, stream);
+  }
+
+  bool is_capturing(Stream stream) override {
+    cudaStreamCaptureStatus status;
+    KEYROW_CHECKED(cudaStreamIsCapturing, stream, &status);
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  Event make_event() override {
+    cudaEvent_t event = nullptr;
+    KEYROW_CHECKED(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
+    return owned(event, [](void* given) { cudaEventDestroy(static_cast<cudaEvent_t>(given)); });
+  }
+
+  void record(const Event& event, Stream stream) override {
+    KEYROW_CHECKED(cudaEventRecord, native(event), stream);
+  }
+
+  bool is_done(const Event& event) override {
+    const cudaError_t result = cudaEventQuery(native(event));
+    if (result != cudaErrorNotReady) check(result, "cudaEventQuery");
+    cudaGetLastError();  // "Not ready" would be taken for an error of CUB's next launch.
+    return result == cudaSuccess;
+  }
+
+  void follow(const Event& event, Stream stream) override {
+    KEYROW_CHECKED(cudaStreamWaitEvent, stream, native(event));
+  }
+
+  void wait(const Event& event) override { KEYROW_CHECKED(cudaEventSynchronize, native(event)); }
+
+  std::size_t sort(std::span<std::byte> work, Pairs from, Pairs to, std::size_t count, int bits,
+                   Stream stream) override {
+    std::size_t bytes = work.size();
+    KEYROW_CHECKED(cub::DeviceRadixSort::SortPairs, work.data(), bytes, from.keys, to.keys,
+                   from.values, to.values, static_cast<std::uint32_t>(count), 0, bits, stream);
+    return bytes;
+  }
+
+  std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place, std::size_t count,
+                            Stream stream) override {
+    std::size_t bytes = work.size();
+    KEYROW_CHECKED(cub::DeviceScan::ExclusiveSum, work.data(), bytes, in_place,
+                   static_cast<std::uint32_t>(count), stream);
+    return bytes;
+  }
+};
+
+}  // namespace
+
+Driver& driver() {
+  static Runtime& runtime = *new Runtime;  // Tables may outlive static objects.
+  return runtime;
+}
+
+}  // namespace keyrow::cuda

@@ -1,0 +1,51 @@
+// GPU memory, and the cache that keeps a steady step from allocating any.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "keyrow/device.h"
+
+namespace keyrow::cuda {
+
+// Copies share the memory. It may be dropped while queued work still uses it.
+template <class T>
+struct Array {
+  std::shared_ptr<void> owner;
+  std::size_t size = 0;
+
+  [[nodiscard]] T* data() const { return static_cast<T*>(owner.get()); }
+  [[nodiscard]] std::span<T> span() const { return {data(), size}; }
+};
+
+// The memory of one GPU, which must be selected.
+class Memory {
+ public:
+  explicit Memory(Device device) : device_(device) {}
+
+  // A block serves only the stream that it was first taken on, where the caller's own kernels may
+  // still be reading it.
+  std::shared_ptr<void> take(std::size_t bytes, Stream stream);
+  // Goes back to the GPU, and not to the cache.
+  std::shared_ptr<void> take_lasting(std::size_t bytes);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Block {
+    std::shared_ptr<void> memory;
+    Clock::time_point idle_since;
+  };
+  using Blocks = std::multimap<std::pair<std::uintptr_t, std::size_t>, Block>;  // Stream, size.
+
+  void drop_idle(Clock::duration longer_than);
+
+  Device device_;
+  std::mutex mutex_;
+  Blocks idle_;
+  Clock::time_point swept_;
+};
+
+}  // namespace keyrow::cuda

@@ -1,0 +1,4 @@
+#include "table/store.h"
+std::unique_ptr<keyrow::Store> keyrow::cuda::make_store(std::size_t, const TableOptions&) {
+  return {};
+}

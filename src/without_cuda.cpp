@@ -1,0 +1,19 @@
+// The ways into the CUDA back end, in a build that lacks it.
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
+#include "table/store.h"
+
+namespace keyrow {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail<std::runtime_error>("keyrow was built without CUDA; install it again with nvcc on PATH");
+}
+
+}  // namespace
+
+cuda::Driver& cuda::driver() { refuse(); }
+
+std::unique_ptr<Store> cuda::make_store(std::size_t, const TableOptions&) { refuse(); }
+
+}  // namespace keyrow

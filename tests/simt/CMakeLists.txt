@@ -1,0 +1,21 @@
+# keyrow on a pretend GPU. These objects come before the library on a link line, so the linker takes
+# none of the real driver and kernels from it.
+add_library(keyrow_simt_objects OBJECT gpu.cpp threads.cpp)
+target_include_directories(keyrow_simt_objects PUBLIC . "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(keyrow_simt_objects PUBLIC keyrow::keyrow PRIVATE keyrow_gpu_kernels)
+
+get_target_property(kernels keyrow_gpu_kernels INTERFACE_SOURCES)
+set(as_cpp -O1 -x c++ -include "${CMAKE_CURRENT_SOURCE_DIR}/builtins.h" -ffp-contract=off -fno-strict-aliasing
+  -Wno-unknown-pragmas -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${as_cpp}")
+
+add_library(keyrow_simt INTERFACE)
+target_sources(keyrow_simt INTERFACE $<TARGET_OBJECTS:keyrow_simt_objects> $<TARGET_OBJECTS:keyrow_gpu_host>)
+target_link_libraries(keyrow_simt INTERFACE keyrow_simt_objects)
+
+# tests/python/on_simt.py loads this in place of keyrow._core.
+if(TARGET _core)
+  add_library(core_on_simt MODULE $<TARGET_OBJECTS:_core>)
+  target_link_libraries(core_on_simt PRIVATE keyrow_simt nanobind-static)
+  add_dependencies(keyrow_tests core_on_simt)
+endif()

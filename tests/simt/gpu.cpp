@@ -1,0 +1,230 @@
+#include "gpu.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "runtime/cuda/driver.h"
+#include "runtime/error.h"
+#include "threads.h"
+
+namespace simt {
+namespace {
+
+using keyrow::Device, keyrow::Stream, keyrow::cuda::Event;
+
+constexpr std::size_t largest_allocation = std::size_t{4} << 30;
+constexpr std::size_t alignment = 256;
+
+struct Queue {
+  std::deque<std::function<void()>> work;
+  std::size_t done = 0;
+};
+
+// A place in a queue.
+struct Mark {
+  Queue* queue = nullptr;
+  std::size_t position = 0;
+
+  [[nodiscard]] bool is_reached() const { return queue == nullptr || queue->done >= position; }
+
+  void reach() const {
+    for (; !is_reached(); ++queue->done) {
+      queue->work.front()();
+      queue->work.pop_front();
+    }
+  }
+};
+
+struct Region {
+  std::size_t bytes;
+  keyrow::cuda::Location location;
+};
+
+class PretendGpus final : public keyrow::cuda::Driver {
+ public:
+  std::vector<keyrow::cuda::Gpu> gpus() override { return {2, {"SIMT harness", 1, 90}}; }
+
+  void* select(Device device) override { return new Device(std::exchange(selected, device)); }
+
+  void restore(void* before) noexcept override {
+    selected = *std::unique_ptr<Device>(static_cast<Device*>(before));
+  }
+
+  keyrow::cuda::Location locate(const void* address) override {
+    const std::scoped_lock alone(mutex_);
+    const auto* const at = static_cast<const std::byte*>(address);
+    const auto found = regions_.lower_bound(const_cast<std::byte*>(at));
+    const bool inside = found != regions_.end() && at < found->first + found->second.bytes;
+    return inside ? found->second.location : keyrow::cuda::Location{};
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    if (ledger().allocations_left == 0 || bytes > largest_allocation) return nullptr;
+    --ledger().allocations_left;
+    return map(bytes, {.device = current()});
+  }
+
+  std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
+    return map(bytes, {.pinned = true});
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
+    const auto is_pageable = [&](const void* address) {
+      const auto [device, pinned] = locate(address);
+      return !device.is_gpu() && !pinned;
+    };
+    if (is_pageable(from)) {
+      enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
+        std::memcpy(to, staged.data(), staged.size());
+      });
+    } else {
+      enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+    }
+    if (is_pageable(to)) wait_for(end_of(stream));
+  }
+
+  void clear(void* to, std::size_t bytes, Stream stream) override {
+    enqueue(stream, [=] { std::memset(to, 0, bytes); });
+  }
+
+  void launch(keyrow::cuda::Kernel kernel, unsigned blocks, std::span<const std::byte> argument,
+              Stream stream) override {
+    ++ledger().launches;
+    enqueue(stream, [=, copy = std::vector(argument.begin(), argument.end())] {
+      run_grid(reinterpret_cast<Entry>(const_cast<void*>(kernel)), copy.data(), blocks);
+    });
+  }
+
+  bool is_capturing(Stream) override { return ledger().capturing; }
+
+  Event make_event() override { return std::make_shared<Mark>(); }
+  void record(const Event& event, Stream stream) override { mark(event) = end_of(stream); }
+  void wait(const Event& event) override { wait_for(mark(event)); }
+
+  bool is_done(const Event& event) override {
+    const std::scoped_lock alone(mutex_);
+    return mark(event).is_reached();
+  }
+
+  void follow(const Event& event, Stream stream) override {
+    enqueue(stream, [earlier = mark(event)] { earlier.reach(); });
+  }
+
+  std::size_t sort(std::span<std::byte> work, Pairs from, Pairs to, std::size_t count, int bits,
+                   Stream stream) override {
+    return with_work(work, 8 * count, stream, [=] {
+      std::vector<std::uint32_t> order(count);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {},
+                               [&](std::uint32_t i) { return from.keys[i] << (32 - bits); });
+      for (std::size_t i = 0; i < count; ++i) {
+        to.keys[i] = from.keys[order[i]];
+        to.values[i] = from.values[order[i]];
+      }
+    });
+  }
+
+  std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place, std::size_t count,
+                            Stream stream) override {
+    return with_work(work, 1 + (count / 100), stream, [=] {
+      for (std::uint32_t total = 0; std::uint32_t& x : std::span(in_place, count)) {
+        total += std::exchange(x, total);
+      }
+    });
+  }
+
+ private:
+  static inline thread_local Device selected;
+
+  static Device current() {
+    if (!selected.is_gpu()) keyrow::fail<std::logic_error>("simt: no GPU is selected");
+    return selected;
+  }
+
+  static Mark& mark(const Event& event) { return *static_cast<Mark*>(event.get()); }
+
+  std::size_t with_work(std::span<std::byte> work, std::size_t needed, Stream stream,
+                        const std::function<void()>& job) {
+    if (work.data() == nullptr) return needed;
+    if (work.size() < needed) keyrow::fail<std::logic_error>("simt: too little work space");
+    clear(work.data(), needed, stream);
+    enqueue(stream, job);
+    return needed;
+  }
+
+  void enqueue(Stream stream, std::function<void()> job) {
+    const std::scoped_lock alone(mutex_);
+    queues_[{current().gpu, stream}].work.push_back(std::move(job));
+  }
+
+  Mark end_of(Stream stream) {
+    const std::scoped_lock alone(mutex_);
+    Queue& queue = queues_[{current().gpu, stream}];
+    return {.queue = &queue, .position = queue.done + queue.work.size()};
+  }
+
+  void wait_for(const Mark& mark) {
+    const std::scoped_lock alone(mutex_);
+    ledger().waits += static_cast<std::size_t>(run_to(mark));
+  }
+
+  bool run_to(const Mark& mark) {
+    if (mark.is_reached()) return false;
+    protect(PROT_READ | PROT_WRITE);
+    mark.reach();
+    protect(PROT_NONE);
+    return true;
+  }
+
+  void protect(int access) const {
+    for (const auto& [start, region] : regions_) {
+      if (region.location.device.is_gpu()) mprotect(start, region.bytes, access);
+    }
+  }
+
+  std::shared_ptr<void> map(std::size_t bytes, keyrow::cuda::Location location) {
+    const std::scoped_lock alone(mutex_);
+    ++ledger().allocations;
+    const std::size_t page = getpagesize();
+    const std::size_t used = (bytes + alignment - 1) / alignment * alignment;
+    const std::size_t size = (used + page - 1) / page * page;
+    auto* const start = static_cast<std::byte*>(
+        mmap(nullptr, size + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mprotect(start, size, PROT_READ | PROT_WRITE);
+    std::memset(start, 0xCD, size);
+    if (!location.pinned) mprotect(start, size, PROT_NONE);
+    regions_[start] = {.bytes = size, .location = location};
+    return {start + size - used, [=, this](void*) {
+              const std::scoped_lock freeing(mutex_);
+              for (auto& [name, queue] : queues_) run_to({&queue, queue.done + queue.work.size()});
+              regions_.erase(start);
+              munmap(start, size + page);
+            }};
+  }
+
+  std::mutex mutex_;
+  std::map<std::pair<int, Stream>, Queue> queues_;
+  std::map<std::byte*, Region, std::greater<>> regions_;
+};
+
+}  // namespace
+
+Ledger& ledger() {
+  static Ledger counts;
+  return counts;
+}
+
+}  // namespace simt
+
+keyrow::cuda::Driver& keyrow::cuda::driver() {
+  static auto& gpus = *new simt::PretendGpus;
+  return gpus;
+}

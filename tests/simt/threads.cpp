@@ -1,0 +1,147 @@
+// Each thread of a block is a fiber. swapcontext makes a system call, so fibers are only started
+// with it, and switch by _longjmp, which the fortified version would refuse.
+#undef _FORTIFY_SOURCE
+#include "threads.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "builtins.h"
+
+namespace simt {
+
+Axes thread, block, blocks;
+
+namespace {
+
+constexpr std::size_t stack_bytes = std::size_t{1} << 16;
+
+struct Fiber {
+  std::jmp_buf place;
+  std::array<unsigned long long, 32> received;
+  std::array<std::byte, stack_bytes> stack;
+};
+
+struct Scheduler {
+  std::jmp_buf place;
+  std::vector<std::unique_ptr<Fiber>> fibers;
+  std::vector<Fiber*> idle;
+  std::array<Fiber*, blockDim.x> fiber_of{};  // Null until the thread starts.
+  std::vector<unsigned> ready;
+  unsigned unfinished = 0;
+  std::vector<unsigned> at_barrier;
+  std::map<std::pair<unsigned, unsigned>, std::vector<unsigned>> in_exchange;  // Warp and mask.
+  std::array<unsigned long long, blockDim.x> offered{};
+  std::minstd_rand random;
+  Entry entry = nullptr;
+  const void* argument = nullptr;
+};
+
+Scheduler& the = *new Scheduler;  // Work may be drained while static objects are destroyed.
+
+// NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
+[[gnu::noinline]] void jump(std::jmp_buf from, std::jmp_buf to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
+void suspend() { jump(the.fiber_of[thread.x]->place, the.place); }
+
+void fiber_main() {
+  Fiber* const self = the.fibers.back().get();
+  while (true) {
+    the.idle.push_back(self);
+    jump(self->place, the.place);
+    the.entry(the.argument);
+    --the.unfinished;
+  }
+}
+
+[[gnu::noinline]] void add_fiber() {
+  Fiber& fiber = *the.fibers.emplace_back(std::make_unique<Fiber>());
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = fiber.stack.data(), .ss_size = stack_bytes};
+  makecontext(&context, fiber_main, 0);
+  if (_setjmp(the.place) == 0) setcontext(&context);
+}
+// NOLINTEND(modernize-avoid-setjmp-longjmp)
+
+void run_block() {
+  the.fiber_of.fill(nullptr);
+  the.ready.resize(the.unfinished = blockDim.x);
+  std::iota(the.ready.begin(), the.ready.end(), 0);
+  while (the.unfinished != 0) {
+    if (the.at_barrier.size() == blockDim.x) the.ready.swap(the.at_barrier);
+    if (the.ready.empty()) {
+      std::fputs("simt: some threads wait at a barrier or shuffle that others never reach\n",
+                 stderr);
+      std::abort();
+    }
+    std::swap(the.ready[the.random() % the.ready.size()], the.ready.back());
+    thread.x = the.ready.back();
+    the.ready.pop_back();
+    Fiber*& fiber = the.fiber_of[thread.x];
+    if (fiber == nullptr) {
+      if (the.idle.empty()) add_fiber();
+      fiber = the.idle.back();
+      the.idle.pop_back();
+    }
+    jump(the.place, fiber->place);
+  }
+}
+
+}  // namespace
+
+void maybe_yield() {
+  if (the.random() % 2 == 0) return;
+  the.ready.push_back(thread.x);
+  suspend();
+}
+
+const unsigned long long* exchange(unsigned mask, unsigned long long value) {
+  const unsigned me = thread.x;
+  if (((mask >> (me % 32)) & 1U) == 0) __builtin_trap();
+  the.offered[me] = value;
+  std::vector<unsigned>& waiting = the.in_exchange[{me / 32, mask}];
+  waiting.push_back(me);
+  if (std::ssize(waiting) == __popc(mask)) {
+    for (const unsigned lane : waiting) {
+      std::copy_n(&the.offered[me - (me % 32)], 32, the.fiber_of[lane]->received.begin());
+      the.ready.push_back(lane);
+    }
+    waiting.clear();
+  }
+  suspend();
+  return the.fiber_of[me]->received.data();
+}
+
+void barrier() {
+  the.at_barrier.push_back(thread.x);
+  suspend();
+}
+
+void run_grid(Entry entry, const void* argument, unsigned block_count) {
+  the.entry = entry;
+  the.argument = argument;
+  std::vector<unsigned> order(blocks.x = block_count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), the.random);
+  for (const unsigned number : order) {
+    block.x = number;
+    run_block();
+  }
+}
+
+void seed_schedules(std::uint64_t seed) { the.random.seed(seed + 1); }
+
+}  // namespace simt
