@@ -5,6 +5,14 @@
 
 namespace keyrow {
 
+RosterSettings roster_settings(const TableOptions& options, List which) {
+  if (which == List::waiting) return {.limit = waiting_limit(options)};
+  return {.capacity = options.capacity,
+          .limit = options.max_rows,
+          .eviction = options.eviction,
+          .padding_key = options.padding_key};
+}
+
 Store::Store(std::size_t dim, const TableOptions& options)
     : dim_(dim), options_(options), draw_(draw_for(options.init)) {}
 
@@ -15,6 +23,13 @@ Trained Store::trained(Target values, Target state, RowInfo* infos, Stepping ste
           .mark = step.mark,
           .stochastic = options_.rounding == Rounding::stochastic,
           .seed = row_stream(~options_.seed, static_cast<std::int64_t>(step.t))};
+}
+
+void Store::take_over(const Overlay& file) noexcept {
+  options_.optimizer = file.options.optimizer;
+  options_.seed = file.options.seed;
+  clock_ = file.rows.clock;
+  ++version_;
 }
 
 std::unique_ptr<Store> make_store(std::size_t dim, const TableOptions& options) {

@@ -41,10 +41,27 @@ struct Listing {
     }
     return rows;
   }
+
+  [[nodiscard]] std::vector<Key> keys_of_last_file() const {
+    std::vector<Key> keys(erased.begin(), erased.end());
+    for (const RowInfo& info : infos) {
+      if (info.live && info.saved) keys.push_back(info.key);
+    }
+    return keys;
+  }
 };
 
 enum class List : std::uint8_t { rows, waiting };
 enum class Matrix : std::uint8_t { values, state };
+
+struct RosterSettings {
+  std::size_t capacity = 0;
+  std::optional<std::size_t> limit;
+  Eviction eviction = Eviction::lru;
+  std::optional<Key> padding_key;
+};
+
+RosterSettings roster_settings(const TableOptions& options, List which);
 
 struct Stepping {
   std::uint64_t t;  // From 1.
@@ -135,6 +152,8 @@ class Store {
   Store(std::size_t dim, const TableOptions& options);
 
   [[nodiscard]] Trained trained(Target values, Target state, RowInfo* infos, Stepping step) const;
+  // The settings and the clock.
+  void take_over(const Overlay& file) noexcept;
 
   std::size_t dim_;
   TableOptions options_;

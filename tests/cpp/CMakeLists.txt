@@ -59,3 +59,4 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 add_subdirectory(fuse)
+add_subdirectory(cuda)

@@ -10,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "runtime/cuda/driver.h"
 #include "runtime/error.h"

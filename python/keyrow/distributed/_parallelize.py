@@ -47,7 +47,7 @@ def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
 
 def _new_shard(parent: Any) -> Shard:
     # Tables have a group of their own, so their messages need no order among DDP's. It is Gloo's
-    # whatever the parent's back end, because they are in main memory.
+    # whatever the parent's back end, because those messages are in main memory.
     timeout: timedelta = parent._get_backend(parent._device_types[0]).options._timeout
     ranks = dist.get_process_group_ranks(parent)
     some = parent is not dist.group.WORLD
@@ -91,5 +91,6 @@ def _keep_share(table: Table, shard: Shard) -> None:
             shares.append(evict_excess(other.select(whole), own) | {"options": vars(own)})
     received: list[Any] = [None]
     dist.scatter_object_list(received, shares, group=shard.group, group_src=0)
+    received[0]["options"]["device"] = table.device
     table.__setstate__(received[0] | {"trainer": received[0]["trainer"] or table._trainer})
     table._shard = shard

@@ -134,16 +134,17 @@ def _read_backward(
 def _fake_read(
     tokens: list[Tensor], plan: list[int], ids: list[Tensor], weights: list[Tensor], _: bool
 ) -> list[Tensor]:
-    shapes = [
-        (sum(feature.bags if mode else feature.keys.numel() for feature in features), dim)
+    rows = [
+        features[0].keys.new_empty(
+            (sum(f.bags if mode else f.keys.numel() for f in features), dim), dtype=torch.float32
+        )
         for dim, mode, _, features, _ in _unpack(plan, ids, weights)
     ]
-    rows = [tokens[0].new_empty(shape, dtype=torch.float32) for shape in shapes]
     return [*rows, tokens[0].new_empty(len(tokens), 2)]
 
 
-def _fake_read_backward(ticket: Tensor, *arguments: Any) -> list[Tensor]:
-    return [ticket.new_empty(size, dtype=torch.float32) for size in arguments[-1]]
+def _fake_read_backward(ticket: Tensor, grads: list[Tensor], *arguments: Any) -> list[Tensor]:
+    return [grad.new_empty(size) for grad, size in zip(grads, arguments[-1], strict=True)]
 
 
 _REQUESTS = "int[] plan, Tensor[] ids, Tensor[] weights"
@@ -160,6 +161,8 @@ for _name, _schema, _real, _fake in (
         _fake_read_backward,
     ),
 ):
-    torch.library.define(f"keyrow::{_name}", f"({_schema}) -> Tensor[]")
-    torch.library.impl(f"keyrow::{_name}", "CPU", _real)
+    torch.library.define(
+        f"keyrow::{_name}", f"({_schema}) -> Tensor[]", tags=torch.Tag.cudagraph_unsafe
+    )
+    torch.library.impl(f"keyrow::{_name}", ("CPU", "CUDA"), _real)
     torch.library.register_fake(f"keyrow::{_name}", _fake)

@@ -31,6 +31,8 @@ class Embedding(TableModule):
         if isinstance(input, Tensor) and input.is_nested and input.layout is torch.jagged:
             return self._nested(input)
         handle, table = self.handle, self.table
+        if handle.is_cuda and table._shard is None and isinstance(input, Tensor):
+            input = input.to(handle.device)
         if table._shard is None and not is_dynamo_compiling():
             keys = as_keys(input)
             insert = self._inserts(handle) and is_first_run(table, [(keys,)])
@@ -77,11 +79,13 @@ class EmbeddingBag(TableModule):
     ) -> Tensor:
         """Return one row a bag: a row of 2-D or nested `input`, or what starts at an offset."""
         feature = as_bags(input, offsets, per_sample_weights, not self.include_last_offset)
-        keys, offsets, starts_only, weights = feature
         handle, table = self.handle, self.table
         if table._shard is not None or is_dynamo_compiling():
             return read_tables([(self, self.mode, [feature])])[0]
         # One local table needs none of a pass's bookkeeping, which a small step would feel.
+        keys, offsets, starts_only, weights = (
+            feature.to(handle.device) if handle.is_cuda else feature
+        )
         check_weighted(self.mode, weights)
         insert = self._inserts(handle) and is_first_run(table, [feature])
         bags = (keys, offsets, starts_only, as_pooling(self.mode), weights)

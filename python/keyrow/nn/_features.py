@@ -23,6 +23,18 @@ class Feature(NamedTuple):
             return self.keys.shape[0]
         return self.offsets.shape[0] - (0 if self.starts_only else 1)
 
+    def to(self, device: torch.device) -> "Feature":
+        """Move the tensors. Offsets on the CPU stay there, where checking them costs no wait."""
+        keys, offsets, starts_only, weights = self
+        if offsets is not None and offsets.is_cuda:
+            offsets = offsets.to(device)
+        return Feature(
+            keys.to(device),
+            offsets,
+            starts_only,
+            weights if weights is None else weights.to(device),
+        )
+
 
 def as_keys(value: object, name: str = "input") -> Tensor:
     keys: Tensor = as_integers(_tensor(value, name), name)
@@ -67,7 +79,7 @@ def from_keyed_jagged(batch: Any) -> dict[str, Feature]:
     names = batch.keys()
     if getattr(batch, "variable_stride_per_key", bool)():
         raise ValueError("features with a variable batch size for each key are not supported")
-    lengths = as_vector(batch.lengths(), "lengths")
+    lengths = as_vector(batch.lengths(), "lengths").cpu()
     if not names or len(lengths) % len(names):
         raise ValueError(f"lengths has {len(lengths)} entries for {len(names)} features")
     ends = lengths.view(len(names), len(lengths) // len(names)).cumsum(1)

@@ -4,6 +4,7 @@ Clipping and `GradScaler` see only `.grad`, so this tensor answers their operati
 gradient. Any other operation would treat it as the one element that it seems to be, and raises.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -15,8 +16,13 @@ from keyrow import _core
 from keyrow._table import Table
 
 aten = torch.ops.aten
-_CPU = torch.device("cpu")
-_A_TENSOR = torch.empty(0, device=_CPU)
+_A_TENSOR = torch.empty(0, device="cpu")
+_device_named = functools.cache(torch.device)
+
+
+def device_of(table: Table) -> torch.device:
+    """Return where the table's handle, gradient and results are."""
+    return _device_named(table._device)
 
 
 class TableGradient(Tensor):
@@ -28,7 +34,9 @@ class TableGradient(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, table: Table, pending: _core.Gradient) -> Self:
-        self = Tensor._make_wrapper_subclass(cls, (1,), dtype=torch.float32, device=_CPU)
+        self = Tensor._make_wrapper_subclass(
+            cls, (1,), dtype=torch.float32, device=device_of(table)
+        )
         self.table = table
         self.pending = pending
         return self

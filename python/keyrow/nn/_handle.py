@@ -13,7 +13,7 @@ from torch.utils.hooks import unserializable_hook
 
 from keyrow import _core
 from keyrow._table import Table
-from keyrow.nn._gradient import TableGradient, require_zero
+from keyrow.nn._gradient import TableGradient, device_of, require_zero
 
 _TAG = "_keyrow_table"
 
@@ -41,6 +41,9 @@ def bind(handle: Tensor, table: Table) -> None:
 def point(handle: Tensor, table: Table) -> None:
     """Make a bound handle stand for another table."""
     setattr(handle, _TAG, table)
+    if handle.device != device_of(table):
+        handle.grad = None
+        handle.data = torch.zeros_like(handle, device=device_of(table))
     # Dynamo can read these, and compiles again if they change.
     handle._keyrow_traits = (table.dim, table.dtype, table._settled)  # type: ignore[attr-defined]
 

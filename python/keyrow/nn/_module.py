@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from keyrow._arrays import Array, as_vector
+from keyrow._arrays import Array, as_vector, on_host
 from keyrow._table import SHARDED, Table
 from keyrow.nn._handle import bind, point, table_of
 from keyrow.nn._shard import evict_excess, tables_left_out
@@ -44,6 +44,8 @@ class TableModule(torch.nn.Module):
             raise TypeError("optimizer is not an option of a module: train it with keyrow.optim")
         if options.get("seed") is None:
             options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
+        if torch.get_default_device().type == "cuda":
+            options.setdefault("device", torch.get_default_device())
         self.table = Table(dim, **options)
         self.handle = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device="cpu"))
         bind(self.handle, self.table)
@@ -64,11 +66,13 @@ class TableModule(torch.nn.Module):
         """
         if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
             raise ValueError("embeddings must be a tensor with two axes")
-        keys = as_vector(np.arange(len(embeddings)) if keys is None else keys, "keys")
+        keys = as_vector(np.arange(len(embeddings)) if keys is None else on_host(keys), "keys")
         if padding_idx is not None:
             options["padding_key"] = int(keys[padding_idx])
         storable = embeddings.dtype in _DTYPES
         options.setdefault("dtype", embeddings.dtype if storable else torch.float32)
+        if embeddings.is_cuda:
+            options.setdefault("device", embeddings.device)
         module = cls(embeddings.shape[1], **options)
         module.table.assign(keys, embeddings.detach().cpu())
         padding = module.table.options.padding_key
@@ -113,15 +117,20 @@ class TableModule(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # The handle stays float32, as the gradient that it stands for does.
-        moved = fn(torch.zeros(1, dtype=self.output_dtype, device="cpu"))
-        if moved.dtype not in _DTYPES or not moved.is_cpu or moved.is_shared():
+        moved = fn(self.handle.new_zeros(1, dtype=self.output_dtype))
+        if moved.dtype not in _DTYPES or not (
+            moved.is_cuda or (moved.is_cpu and not moved.is_shared())
+        ):
             raise RuntimeError(
-                "A keyrow table is float32, float16 or bfloat16, in this process's CPU memory. "
-                "Convert or move the model's other modules one by one."
+                "A keyrow table is float32, float16 or bfloat16, on a CUDA device or in this "
+                "process's own memory. Convert or move the model's other modules one by one."
             )
-        if moved.dtype != self.output_dtype and _DTYPES[moved.dtype] != self.table.dtype:
-            self.table._convert(_DTYPES[moved.dtype], self.table.device)
-            point(self.handle, self.table)
+        table = self.table
+        dtype = table.dtype if moved.dtype == self.output_dtype else _DTYPES[moved.dtype]
+        device = table.device if moved.device == self.handle.device else str(moved.device)
+        if (dtype, device) != (table.dtype, table.device):
+            table._convert(dtype, device)
+            point(self.handle, table)
         self.output_dtype = moved.dtype
         return self
 

@@ -19,10 +19,15 @@ def read_tables(reads: Sequence[tuple[TableModule, str | None, list[Feature]]]) 
         handle: Any = module._parameters["handle"]  # Module.__getattr__ is slow.
         handles.append(handle)
         insert = module._inserts(handle)
+        if handle.is_cuda:  # Messages between shards are made on the CPU.
+            device = torch.device("cpu") if module.table._shard else handle.device
+            features = [feature.to(device) for feature in features]
         requests.append(Request(module.table, mode, insert, features, _weights(mode, features)))
     # A graph could put the ranks' messages in different orders.
     traced = torch.compiler.is_dynamo_compiling() and requests[0].table._shard is None
     rows = (read_traced if traced else read_eagerly)(handles, requests)
+    if requests[0].table._shard:
+        rows = [part.to(handle.device) for part, handle in zip(rows, handles, strict=True)]
     return [read[0]._as_output(part) for read, part in zip(reads, rows, strict=True)]
 
 

@@ -15,7 +15,8 @@ def is_first_run(table: Table, features: Sequence[Sequence[Any]]) -> bool:
         return backward_pass == -1
 
     # Here a later lookup may have changed what the keys read, so only the latest can run again.
-    lookup = [(keys.numel(), int(keys.sum())) for keys, *_ in features]
+    # The sums stay tensors, so a GPU is waited for only when they are compared.
+    lookup = [(keys.numel(), keys.sum()) for keys, *_ in features]
     latest, replayed_in = table._latest
     if backward_pass != -1 and (lookup != latest or backward_pass == replayed_in):
         raise RuntimeError(

@@ -40,9 +40,9 @@ class Shard:
         return entries
 
     def all_gather(self, scalar: Tensor) -> Tensor:
-        scalars = scalar.new_empty(self.ranks, 1)
-        dist.all_gather(list(scalars), scalar.reshape(1), self.group)
-        return scalars
+        scalars = scalar.new_empty(self.ranks, 1, device="cpu")
+        dist.all_gather(list(scalars), scalar.reshape(1).cpu(), self.group)
+        return scalars.to(scalar.device)
 
 
 def evict_excess(entries: Entries, options: Options) -> Entries:

@@ -3,11 +3,11 @@
 #include <atomic>
 #include <bit>
 #include <numeric>
-#include <random>
 
 #include "keyrow/buffer.h"
 #include "runtime/parallel.h"
 #include "table/cpu/kernels.h"
+#include "table/salt.h"
 
 namespace keyrow::cpu {
 namespace {
@@ -20,14 +20,6 @@ constexpr std::size_t buckets_per_discard = std::size_t{1} << 16;
 unsigned bits_for(std::size_t keys) {
   const std::size_t buckets = (keys + most_keys_per_bucket - 1) / most_keys_per_bucket;
   return static_cast<unsigned>(std::bit_width(std::max<std::size_t>(buckets, 2) - 1));
-}
-
-std::uint64_t random_salt() {
-  static std::atomic<std::uint64_t> next = [] {
-    std::random_device source;
-    return std::uniform_int_distribution<std::uint64_t>()(source);
-  }();
-  return mix(next++);
 }
 
 void place_padding(const Buckets& buckets, std::optional<Key> key) {

@@ -76,7 +76,7 @@ void Roster::Arrival::commit() noexcept {
   });
 }
 
-Roster::Roster(const Settings& settings)
+Roster::Roster(const RosterSettings& settings)
     : limit_(settings.limit.value_or(max_table_rows)),
       eviction_(settings.eviction),
       index_(settings.capacity, settings.padding_key),
@@ -189,13 +189,6 @@ void Roster::mark_saved() noexcept {
   });
   saved_ = size();
   erased_ = std::vector<Key>();
-}
-
-void Roster::succeed(const Roster& old) {
-  erased_ = old.erased_;
-  for (const RowInfo& info : old.infos()) {
-    if (info.live && info.saved) erased_.push_back(info.key);
-  }
 }
 
 }  // namespace keyrow::cpu

@@ -6,6 +6,7 @@
 #include "keyrow/rows.h"
 #include "table/cpu/index.h"
 #include "table/cpu/victims.h"
+#include "table/store.h"
 
 namespace keyrow::cpu {
 
@@ -18,13 +19,6 @@ using Occurrences = std::span<const std::uint32_t>;
 // all the memory, and nothing after them throws.
 class Roster {
  public:
-  struct Settings {
-    std::size_t capacity = 0;
-    std::optional<std::size_t> limit;
-    Eviction eviction = Eviction::lru;
-    std::optional<Key> padding_key;
-  };
-
   // Gives rows to the absent keys of a batch. Unless committed, it takes them back when it ends.
   class Arrival {
    public:
@@ -52,7 +46,7 @@ class Roster {
     bool committed_ = false;
   };
 
-  explicit Roster(const Settings& settings);
+  explicit Roster(const RosterSettings& settings);
 
   [[nodiscard]] std::size_t size() const { return index_.size(); }
   [[nodiscard]] std::size_t excess() const { return size() - std::min(size(), limit_); }
@@ -94,8 +88,7 @@ class Roster {
   // The keys of the chain's last file that have since been removed, even if they came back.
   [[nodiscard]] std::span<const Key> erased() const { return erased_; }
   void mark_saved() noexcept;
-  // Makes this roster the next step in the chain of `old`, as if all that one's keys were removed.
-  void succeed(const Roster& old);
+  void set_erased(std::vector<Key> keys) noexcept { erased_ = std::move(keys); }
 
  private:
   // Frees the rows of `free_` from `first` on, which are no longer live.

@@ -11,11 +11,8 @@ namespace keyrow::cpu {
 
 Store::Store(std::size_t dim, const TableOptions& options)
     : keyrow::Store(dim, options),
-      roster_({.capacity = options.capacity,
-               .limit = options.max_rows,
-               .eviction = options.eviction,
-               .padding_key = options.padding_key}),
-      waiting_({.limit = waiting_limit(options)}),
+      roster_(roster_settings(options, List::rows)),
+      waiting_(roster_settings(options, List::waiting)),
       values_(dim, options.dtype, first_row + options.capacity),
       state_(state_for(options)) {
   kernels();  // An unusable CPU or KEYROW_ISA is reported here, and not from inside a thread.

@@ -83,10 +83,7 @@ void Store::overlay(const Overlay& file) {
 
   if (other_state) state_ = std::move(*other_state);
   state_is_zero_ = false;
-  options_.optimizer = file.options.optimizer;
-  options_.seed = file.options.seed;
-  clock_ = file.rows.clock;
-  ++version_;
+  take_over(file);
   waiting.commit(file.rows.waiting);
   const std::span<const Row> rows = keys.commit(file.rows.usage);
   if (file.values.data != nullptr) {
@@ -115,8 +112,8 @@ void Store::succeed(const keyrow::Store& other) {
     std::ranges::transform(infos, keys.begin(), &RowInfo::key);
     cpu::gather(old.state_.row(0), state_.width(), old.roster_.find(keys), state_.row(first_row));
   }
-  roster_.succeed(old.roster_);
-  waiting_.succeed(old.waiting_);
+  roster_.set_erased(old.list(List::rows).keys_of_last_file());
+  waiting_.set_erased(old.list(List::waiting).keys_of_last_file());
 }
 
 }  // namespace keyrow::cpu

@@ -1,0 +1,153 @@
+// What only the pretend GPU can show: waits, allocations, streams and running out of memory.
+#include "gpu.h"
+#include "threads.h"
+#include "twins.h"
+
+namespace keyrow::test {
+namespace {
+
+Stream stream_number(std::uintptr_t number) {
+  return reinterpret_cast<Stream>(number);  // NOLINT(performance-no-int-to-ptr)
+}
+
+class Training {
+ public:
+  explicit Training(TableOptions options)
+      : table(8, (options.optimizer = RowwiseAdagrad{}, on_gpu(options))) {}
+
+  void step(bool pooled) {
+    Probe probe;
+    const auto rows = out_.span.first(pooled ? 8 * 8 : 300 * 8);
+    const auto keys = keys_.span.subspan(steps_++ % 10 * 100, 300);
+    pooled ? table.pool(keys, offsets_.span, rows, {.probe = &probe})
+           : table.lookup(keys, rows, {.probe = &probe});
+    table.apply(table.backward(probe, rows));
+  }
+
+  Table table;
+
+ private:
+  Random random_{0};
+  OnGpu<Key> keys_{random_.pick(random_.keys(2000), 1200)};
+  OnGpu<std::int64_t> offsets_{random_.offsets(8, 300)};
+  OnGpu<float> out_{Floats(std::size_t{300} * 8)};
+  std::size_t steps_ = 0;
+};
+
+simt::Ledger cost_of(const auto& work) {
+  const simt::Ledger before = simt::ledger();
+  work();
+  return {.allocations = simt::ledger().allocations - before.allocations,
+          .waits = simt::ledger().waits - before.waits};
+}
+
+TEST(Ledger, AStepWithinCapacityNeverWaitsOrAllocates) {
+  Training training({.capacity = 10000});
+  training.step(false);
+  const auto cost = cost_of([&] {
+    for (int i = 0; i < 20; ++i) training.step(false);
+  });
+  EXPECT_EQ(cost.waits, 0);
+  EXPECT_EQ(cost.allocations, 0);
+}
+
+TEST(Ledger, ASteadyStepWaitsAtMostOnceAndAllocatesNothing) {
+  for (const TableOptions& options : {TableOptions{},
+                                      {.max_rows = 290},
+                                      {.max_rows = 400, .admit_after = 2, .max_waiting = 100}}) {
+    for (const bool pooled : {false, true}) {
+      Training training(options);
+      for (int i = 0; i < 40; ++i) {
+        const auto cost = cost_of([&] { training.step(pooled); });
+        if (i < 30) continue;
+        EXPECT_LE(cost.waits, 1);
+        EXPECT_EQ(cost.allocations, 0);
+      }
+    }
+  }
+}
+
+TEST(Ledger, NeitherStreamsNorSchedulesChangeAResult) {
+  const TableOptions options{.max_rows = 400, .admit_after = 2};
+  Training plain(options);
+  for (int i = 0; i < 8; ++i) plain.step(i % 3 == 0);
+  const Everything expected(plain.table);
+
+  simt::seed_schedules(99);
+  Training hopping(options);
+  for (int i = 0; i < 8; ++i) {
+    const OnStream stream(gpu, stream_number(1 + (i % 3)));
+    hopping.step(i % 3 == 0);
+  }
+  EXPECT_TRUE(same(expected, Everything(hopping.table)));
+}
+
+TEST(Ledger, WorkGoesToTheCallersStream) {
+  Table table(1, on_gpu({.init = Constant{7}, .capacity = 10}));
+  const OnGpu keys(Keys{1});
+  const OnGpu out(Floats{0});
+  const OnStream stream(gpu, stream_number(1));
+  table.lookup(keys.span, out.span);
+  const cuda::Call selected(gpu);
+  const auto seen_on = [&](Stream other) {
+    float value = 0;
+    cuda::driver().copy(&value, out.span.data(), sizeof(value), other);
+    return value;
+  };
+  EXPECT_EQ(seen_on(nullptr), 0);
+  EXPECT_EQ(seen_on(stream_number(1)), 7);
+}
+
+TEST(Ledger, RunningOutOfMemoryAnywhereChangesNothing) {
+  Random random(3);
+  const TableOptions options{
+      .optimizer = RowwiseAdagrad{}, .max_rows = 500, .admit_after = 2, .max_waiting = 50};
+  Table tables[] = {Table(2, options), Table(2, on_gpu(options))};
+  const Keys universe = random.keys(900);
+  std::uintptr_t streams = 100;
+  std::size_t failures = 0;
+  for (int kind = 0; kind < 7; ++kind) {
+    const Keys keys = random.pick(universe, 300 + (50 * kind));
+    const Floats values = random.floats(keys.size() * 2);
+    const auto call = [&](Table& table) {
+      Floats out(2);
+      if (kind == 0) lookup(table, keys);
+      if (kind == 1) table.assign(keys, values);
+      if (kind == 2) table.pool(keys, std::vector<std::int64_t>{0}, out, {.starts_only = true});
+      if (kind == 3) table.apply(keys, values);
+      if (kind == 4) table.erase(keys);
+      if (kind == 5) table.reset_optimizer(AdamW{}, 0, keys, Floats(keys.size() * 4));
+      if (kind == 6) table.replace(keys, values, 5);
+    };
+    for (std::size_t allowed = 0;; ++allowed, ++failures) {
+      try {
+        const OnStream uncached(gpu, stream_number(++streams));
+        simt::ledger().allocations_left = allowed;
+        call(tables[1]);
+        break;
+      } catch (const std::bad_alloc&) {
+        simt::ledger().allocations_left = simt::Ledger{}.allocations_left;
+        ASSERT_TRUE(same(tables[0], tables[1], 1e-6F)) << "kind " << kind << " after " << allowed;
+      }
+    }
+    simt::ledger().allocations_left = simt::Ledger{}.allocations_left;
+    call(tables[0]);
+    ASSERT_TRUE(same(tables[0], tables[1], 1e-6F)) << "kind " << kind;
+  }
+  EXPECT_GT(failures, 100);
+}
+
+TEST(Ledger, RefusesCaptureAndOtherGpus) {
+  Table table(1, {.device = {1}});
+  Floats out(1);
+  EXPECT_THROW(table.lookup(OnGpu(Keys{1}).span, out), std::invalid_argument);
+  simt::ledger().capturing = true;
+  EXPECT_THROW(table.lookup(Keys{1}, out), std::logic_error);
+  simt::ledger().capturing = false;
+  EXPECT_EQ(table.size(), 0);
+  EXPECT_THROW(Table(1, {.device = {2}}), std::invalid_argument);
+  EXPECT_THROW(Table(1, on_gpu({.capacity = max_table_rows})), std::bad_alloc);
+}
+
+}  // namespace
+}  // namespace keyrow::test

@@ -1,0 +1,86 @@
+// No plan, and no alignment of the caller's arrays, changes a byte.
+#include <set>
+
+#include "table/cuda/lanes.h"
+#include "twins.h"
+
+namespace keyrow::test {
+namespace {
+
+// Small dims, and those on both sides of each dim at which a width's lanes change their rule.
+std::set<std::size_t> edge_dims() {
+  std::set<std::size_t> dims{1, 2, 3, 4, 5, 6, 7, 8, 9, max_dim};
+  for (const std::size_t width : {1, 2, 4, 8}) {
+    for (const std::size_t pieces : {32, 256}) {
+      dims.insert({width * (pieces - 1), width * pieces, width * (pieces + 1)});
+    }
+  }
+  return dims;
+}
+
+// Runs each kernel that has a plan, on arrays that start `offset` floats past an aligned address.
+Floats results(std::size_t dim, const TableOptions& options, std::size_t offset) {
+  Random random(dim);
+  const Keys keys{3, 1, 3, 2, 3, 3, 3};
+  const std::vector<std::int64_t> offsets{0, 2, 7};
+  const OnGpu grads(random.floats(keys.size() * dim), offset);
+  const OnGpu out(Floats(11 * dim), offset);
+  Table table(dim, on_gpu(options));
+  Probe probes[3];
+  table.assign(std::span(keys).first(2), grads.span.first(2 * dim));
+  table.lookup(keys, out.span.first(7 * dim), {.probe = &probes[0]});
+  table.pool(keys, offsets, out.span.subspan(7 * dim, 2 * dim),
+             {.mode = Pooling::mean, .probe = &probes[1]});
+  table.pool(keys, offsets, out.span.last(2 * dim), {.mode = Pooling::max, .probe = &probes[2]});
+  table.apply(keys, grads.span);
+  for (const Probe& probe : probes) {
+    table.apply(table.backward(probe, grads.span.first(&probe == probes ? 7 * dim : 2 * dim)));
+  }
+  Floats all = Everything(table).numbers;
+  std::ranges::copy(fetched(out.span), std::back_inserter(all));
+  return all;
+}
+
+class Plans : public testing::TestWithParam<TableOptions> {
+  void TearDown() override { cuda::replan() = nullptr; }
+};
+
+TEST_P(Plans, GiveTheSameBytes) {
+  for (const std::size_t dim : edge_dims()) {
+    SCOPED_TRACE(dim);
+    cuda::replan() = [](LanePlan chosen) { return plain_lane_plan(chosen.dim); };
+    const Floats plain = results(dim, GetParam(), 0);
+    cuda::replan() = nullptr;
+    for (const std::size_t offset : {0, 1, 2})
+      EXPECT_TRUE(same(plain, results(dim, GetParam(), offset)));
+    cuda::replan() = [](LanePlan chosen) {
+      return LanePlan{chosen.dim, (chosen.width + 1) / 2, 5};
+    };
+    EXPECT_TRUE(same(plain, results(dim, GetParam(), 0)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EachType, Plans,
+                         testing::Values(TableOptions{.optimizer = AdamW{.amsgrad = true}},
+                                         TableOptions{.optimizer = AdamW{},
+                                                      .dtype = Dtype::float16,
+                                                      .state_dtype = Dtype::bfloat16},
+                                         TableOptions{.optimizer = RowwiseAdagrad{},
+                                                      .dtype = Dtype::bfloat16}));
+
+TEST(LanePlan, IsAsWideAsTheRowAndTheAddressesAllow) {
+  const auto bytes = [](std::size_t dim, bool narrow, std::uintptr_t addresses) {
+    return lane_plan_for(dim, narrow, addresses).width * (narrow ? 2 : 4);
+  };
+  EXPECT_EQ(bytes(128, false, 256), 16);
+  EXPECT_EQ(bytes(258, false, 256), 8);
+  EXPECT_EQ(bytes(257, false, 256), 4);
+  EXPECT_EQ(bytes(128, false, 8), 8);
+  EXPECT_EQ(bytes(128, false, 4), 4);
+  EXPECT_EQ(bytes(128, true, 16), 16);
+  EXPECT_EQ(bytes(132, true, 16), 8);
+  EXPECT_EQ(bytes(258, true, 16), 4);
+}
+
+}  // namespace
+}  // namespace keyrow::test
