@@ -5,6 +5,8 @@ BUILD := build/release
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+# The quicker Python tests run again, with each table on the pretend GPU.
+ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-neon bench bench-fused bench-registers bench-scaling lint format install
 
@@ -16,6 +18,7 @@ test: install .venv/test.group
 	cmake --build $(BUILD) --target keyrow_tests --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel
 	pytest
+	PYTHONPATH=tests/python pytest -p on_gpu --simt=$(BUILD)/tests/simt/libcore_on_simt.so $(ON_SIMT)
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: .venv/build.group

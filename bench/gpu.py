@@ -70,9 +70,8 @@ def published_workload(device: str, shrink: int) -> None:
     step(batch)
     check("step", lookup(batch)["0"].cpu(), expected)
     times = medians({"step": step, "lookup": lookup}, draw, device)
-    print(
-        f"{TABLES} tables, {TABLES * count:,} keys: a step takes {times['step']:.2f} ms, a lookup {times['lookup']:.2f} ms"
-    )
+    for name, ms in times.items():
+        print(f"A {name} of {TABLES * count:,} keys in {TABLES} tables takes {ms:.2f} ms")
 
 
 def update(device: str, rows: int, dim: int) -> None:

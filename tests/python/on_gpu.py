@@ -19,6 +19,7 @@ def pytest_load_initial_conftests(early_config):
     if file := early_config.known_args_namespace.simt:
         spec = importlib.util.spec_from_file_location("keyrow._core", file)
         sys.modules["keyrow._core"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["keyrow._core"])
 
 
 @pytest.fixture(autouse=True)

@@ -35,8 +35,9 @@ KEYROW_DEVICE void each_group(std::size_t count, unsigned lanes, const F& work) 
   for (std::size_t i = group; i < count; i += groups) work(i, thread_number() - (group * lanes));
 }
 
+// With __launch_bounds__, ptxas spills to fit one more block.
 template <class K>
-__global__ void __launch_bounds__(block_threads) entry(const __grid_constant__ K argument) {
+__global__ void entry(const __grid_constant__ K argument) {
   run(argument);
 }
 

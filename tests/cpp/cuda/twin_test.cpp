@@ -230,7 +230,7 @@ TEST(Gpu, KeepsWhatIsNotFinite) {
       lookup(table, {5});
       table.apply(Keys{5}, Floats{std::bit_cast<float>(0x7FFFFFFF), infinity, -infinity, 1});
     }
-    EXPECT_TRUE(std::isnan(lookup(tables[1], {5})[0]));
+    EXPECT_TRUE(std::isnan(lookup(tables[1], {5}, false)[0]));
     EXPECT_TRUE(same(tables[0], tables[1]));
   }
 }
