@@ -8,7 +8,8 @@ CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o 
 # The quicker Python tests run again, with each table on the pretend GPU.
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
-.PHONY: demo test test-neon bench bench-fused bench-registers bench-scaling lint format install
+.PHONY: demo test test-neon bench bench-fused bench-peers bench-registers bench-scaling \
+	bench-survey bench-sweep contenders lint format install
 
 demo: install
 	python examples/movielens.py
@@ -37,11 +38,24 @@ bench-registers: install
 	cmake --build $(BUILD) --target register_bench
 	$(BUILD)/bench/register_bench
 
-# For example: make bench ARGS="update step --dims 64"
-bench: install .venv/bench.group
+contenders: install .venv/bench.group
 	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON
 	cmake --build $(BUILD) --target contenders
+
+# For example: make bench ARGS="update step --dims 64"
+bench: contenders
 	python bench/run.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
+
+# Installs the optional peers, about 8 GB. `make bench` then includes them.
+bench-peers: build/peers/fbgemm/ready build/peers/tfra/ready
+
+build/peers/%/ready: | .venv/ready
+	python -m venv --without-pip $(@D)
+	python -m pip --python $(@D)/bin/python install --quiet --no-compile --group $*
+	touch $@
+
+bench-sweep bench-survey: bench-%: contenders
+	python bench/$*.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
 lint: install .venv/lint.group .venv/bench.group
 	clang-format --dry-run --Werror $(CXX_FILES)

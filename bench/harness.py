@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from native import Library
+from peers import Peer
+from peers.worker import timed
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,8 @@ def race(contenders: Contenders, draw: Callable[[], Any], rounds: int, calls: in
         batches = [draw() for _ in range(calls)]
         for name in np.roll(names, turn).tolist():
             run = contenders[name]
-            start = time.perf_counter()
-            results = [run(batch) for batch in batches]
-            samples[name].append((time.perf_counter() - start) * 1e3 / calls)
-            del results  # Freeing a result, or a table that the call built, is not timed.
+            seconds = run.seconds(batches) if isinstance(run, Peer) else timed(run, batches)
+            samples[name].append(seconds * 1e3 / calls)
     return {
         name: dict(
             zip(("q1", "median", "q3"), np.percentile(ms[1:], (25, 50, 75)).tolist(), strict=True)

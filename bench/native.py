@@ -1,6 +1,7 @@
 """The contenders written in C++, loaded into the process that times the Python ones."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -46,3 +47,14 @@ class NativeTable:
             arguments += [offsets.ctypes, ctypes.c_size_t(len(offsets) - 1)]
         getattr(self._functions, method)(self._table, *arguments)
         return rows
+
+    def in_batches(self, method: str, rows: NDArray[Any]) -> Callable[[NDArray[Any]], object]:
+        """Return a function that runs the method on each row of its keys, all from C++."""
+        functions = self._functions
+        return lambda keys: functions.in_batches(
+            functions[method],
+            self._table,
+            keys.ctypes,
+            *map(ctypes.c_size_t, keys.shape),
+            rows.ctypes,
+        )

@@ -13,6 +13,7 @@ import torch
 import keyrow
 import life_workloads
 import memory
+import peers
 import report
 import table_workloads
 import training_workloads
@@ -22,11 +23,13 @@ from native import Library
 WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
     "update": table_workloads.update,
     "step": partial(training_workloads.step, bags=4096, bag=26, calls=10),
+    "row-wise-step": partial(training_workloads.rowwise_step, bags=4096, bag=26, calls=10),
     "small-step": partial(training_workloads.step, bags=256, bag=1, calls=300),
     "collection": partial(training_workloads.collection, features=26, samples=512, calls=20),
     "lookup": partial(table_workloads.lookup, hits=True),
     "lookup-misses": partial(table_workloads.lookup, hits=False),
-    "pool": table_workloads.pool,
+    "pool": partial(table_workloads.pool, counting=False),
+    "counted-pool": partial(table_workloads.pool, counting=True),
     "insert": table_workloads.insert,
     "update-16-bit": life_workloads.narrow_update,
     "optimizers": life_workloads.optimizers,
@@ -64,6 +67,8 @@ def main() -> None:
     print(machine)
     if not library.has("libcuckoo"):
         print("libcuckoo is left out: install it (Debian: libcuckoo-dev) and run again")
+    if not all(map(peers.is_installed, ("fbgemm", "tfra"))):
+        print("FBGEMM and Recommenders Addons are left out: `make bench-peers` installs them")
 
     results: dict[str, Any] = {"machine": machine}
     for name in options.workloads:

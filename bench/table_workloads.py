@@ -11,6 +11,7 @@ from torch.nn import functional
 import keyrow
 from harness import Batch, Setting, Timings, check, race
 from native import NativeTable
+from peers import Peer, is_installed
 
 BAG = 16
 SAMPLE = slice(0, 4096)
@@ -94,16 +95,23 @@ def lookup(setting: Setting, hits: bool) -> Timings:
     return race(contenders, draw, setting.rounds)
 
 
-def pool(setting: Setting) -> Timings:
-    tables = Tables(setting, setting.library.hashed())
+def pool(setting: Setting, counting: bool) -> Timings:
+    """With `counting`, as in training, keyrow also counts each key's uses. No peer does."""
+    tables = Tables(setting, [] if counting else setting.library.hashed())
     offsets = np.arange(0, setting.rows + 1, BAG)
     offset_tensor = torch.from_numpy(offsets)
     contenders = tables.contenders("pool", setting.floats(len(offsets) - 1), offsets)
-    contenders["keyrow NumPy"] = lambda batch: tables.keyrow.pool(batch.keys, offsets)
-    contenders["keyrow PyTorch"] = lambda batch: tables.keyrow.pool(batch.key_tensor, offset_tensor)
+    contenders["keyrow NumPy"] = lambda batch: tables.keyrow.pool(
+        batch.keys, offsets, insert=counting
+    )
+    contenders["keyrow PyTorch"] = lambda batch: tables.keyrow.pool(
+        batch.key_tensor, offset_tensor, insert=counting
+    )
     contenders["static PyTorch"] = lambda batch: functional.embedding_bag(
         batch.row_tensor, tables.weight, offset_tensor, mode="sum", include_last_offset=True
     )
+    if is_installed("fbgemm") and not counting:
+        contenders["FBGEMM"] = Peer("fbgemm", "Pool", lambda b: b.rows, tables.values, offsets)
 
     batch = tables.shuffled()
     expected = tables.values[batch.rows[SAMPLE]].reshape(-1, BAG, setting.dim).sum(1)

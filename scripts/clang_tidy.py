@@ -9,12 +9,14 @@ from pathlib import Path
 
 build = Path(sys.argv[1])
 tracked = subprocess.check_output(
-    ["git", "ls-files", "-co", "--exclude-standard", "*.cpp"], text=True
+    ["git", "ls-files", "-co", "--exclude-standard", "*.cpp", "*.cu"], text=True
 )
 ours = {str(Path(name).resolve()) for name in tracked.splitlines()}
 
-# A kernel is compiled once for each instruction set. One of those is enough here.
+# A kernel is compiled once for each instruction set. One of those is enough here. A GPU's kernels
+# are read as the test harness builds them, because Clang does not take nvcc's flags.
 commands = json.loads((build / "compile_commands.json").read_text())
+commands = [command for command in commands if "nvcc" not in command["command"].split()[0]]
 first = {command["file"]: command for command in reversed(commands) if command["file"] in ours}
 database = build / "tidy"
 database.mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ class Keyrow final : public Contender {
   }
   void insert(Keys keys, float* out) override { table_.lookup(keys, {out, floats(keys.size())}); }
   void pool(Keys keys, std::span<const std::int64_t> offsets, float* out) override {
-    table_.pool(keys, offsets, {out, floats(offsets.size() - 1)});
+    table_.pool(keys, offsets, {out, floats(offsets.size() - 1)}, {.insert = false});
   }
   void update(Keys keys, const float* grads) override {
     table_.apply(keys, {grads, floats(keys.size())});

@@ -37,7 +37,7 @@ class Buffer {
     std::swap(size_, other.size_);
     return *this;
   }
-  ~Buffer() { detail::release(data_, size_ * sizeof(T)); }
+  ~Buffer() { detail::release(static_cast<void*>(data_), size_ * sizeof(T)); }
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }

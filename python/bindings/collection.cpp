@@ -179,8 +179,8 @@ class Pass {
     return kind_.wrap(std::move(buffer), shape);
   }
 
-  Exchange& exchange() { return exchange_.value(); }              // NOLINT(*-optional-access)
-  const Exchange& exchange() const { return exchange_.value(); }  // NOLINT(*-optional-access)
+  Exchange& exchange() { return exchange_.value(); }
+  const Exchange& exchange() const { return exchange_.value(); }
 
   bool sharded_;
   Kind kind_;

@@ -13,7 +13,11 @@
 namespace keyrow::ascend {
 namespace {
 
-enum Flag : std::uint8_t { valid = 1, filtered = 2, exported = 4, evicted = 8 };
+// The bits of a bucket's flags.
+constexpr unsigned valid = 1;
+constexpr unsigned filtered = 2;
+constexpr unsigned exported = 4;
+constexpr unsigned evicted = 8;
 
 struct Head {
   Key key = -1;
@@ -64,7 +68,7 @@ std::uint64_t steps_behind(const BucketsView& buckets, const AdamW& adamw) {
   const auto [beta, power] = std::max(first, second);
   const double steps = std::round(std::log(std::max(power, 1e-38)) / std::log(beta));
   for (const auto& [b, p] : {first, second}) {
-    if (!(steps >= 0 && std::abs(std::pow(b, steps) - p) <= 1e-3)) {
+    if (const bool fits = steps >= 0 && std::abs(std::pow(b, steps) - p) <= 1e-3; !fits) {
       fail("beta1_power ", first.second, " and beta2_power ", second.second,
            " are not one step's powers of the betas ", first.first, " and ", second.first,
            "; give the optimizer that trained the table");
@@ -168,7 +172,7 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
       fail("image is not an array of buckets of dim ", dim, ": bucket ", at,
            " has no valid header");
     }
-    if ((head.flags & valid) != 0 && ((head.flags | head.spare[0]) & evicted) == 0)
+    if ((head.flags & valid) != 0 && ((unsigned{head.flags} | head.spare[0]) & evicted) == 0)
       held.push_back(at);
   }
 

@@ -111,7 +111,7 @@ Link write_file(const TableCore& core, const std::filesystem::path& path, bool d
   const Store& store = *core.store;
   const Listing listed = store.list(List::rows);
   const Listing queued = store.list(List::waiting);
-  const auto since = delta ? std::optional(core.chain->clock) : std::nullopt;
+  const auto since = delta ? std::optional(core.chain.value().clock) : std::nullopt;
   const Selection rows{.infos = listed.infos, .since = since};
   const Selection waiting{.infos = queued.infos, .since = since};
   CheckpointInfo info{.dim = core.dim,
@@ -121,13 +121,13 @@ Link write_file(const TableCore& core, const std::filesystem::path& path, bool d
                       .rows = delta ? rows.size() : listed.size,
                       .waiting = waiting.size()};
   if (delta) {
-    const Link& last = core.chain->link;
+    const Link& last = core.chain.value().link;
     info.link = {.chain = last.chain, .sequence = last.sequence + 1};
     info.parent = last.id;
     info.erased = listed.erased.size();
     info.erased_waiting = queued.erased.size();
   } else if (core.equals_last_file() && !core.read_only) {
-    info.link = core.chain->link;  // So later deltas apply to a merged file too.
+    info.link = core.chain.value().link;  // So later deltas apply to a merged file too.
   }
 
   Writer writer(path, info, progress);

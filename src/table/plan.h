@@ -43,9 +43,7 @@ struct LanePlan {
 // byte strides of the float32 arrays that keyrow did not allocate.
 constexpr LanePlan lane_plan_for(std::size_t dim, bool narrow, std::uintptr_t addresses) {
   unsigned width = narrow ? 8 : 4;  // 16 bytes of the narrowest array.
-  while (dim % width != 0 || addresses % std::min(4 * width, 16U) != 0) {
-    if ((width /= 2) == 1) break;
-  }
+  while (width > 1 && (dim % width != 0 || addresses % std::min(4 * width, 16U) != 0)) width /= 2;
   const auto columns = static_cast<unsigned>(dim);
   // Up to a warp. A row so long that each lane would take over 8 turns gets a block.
   const unsigned pieces = columns / width;

@@ -15,7 +15,7 @@ struct RangeCheck {
   void operator()(const char*, const auto&) const {}
 
   void operator()(const char* name, double value, Range range) const {
-    if (range == Range::below_one && !(value >= 0 && value < 1)) {
+    if (range == Range::below_one && (value < 0 || value >= 1 || std::isnan(value))) {
       // Only AdamW's betas have this range, and Python gives those as a pair.
       fail(name, ", which is betas[", name == std::string_view("beta1") ? 0 : 1,
            "], must be in [0, 1), got ", value);

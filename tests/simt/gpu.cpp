@@ -9,7 +9,6 @@
 #include <functional>
 #include <map>
 #include <mutex>
-#include <numeric>
 #include <utility>
 
 #include "runtime/cuda/driver.h"
@@ -122,13 +121,12 @@ class PretendGpus final : public keyrow::cuda::Driver {
   std::size_t sort(std::span<std::byte> work, Pairs from, Pairs to, std::size_t count, int bits,
                    Stream stream) override {
     return with_work(work, 8 * count, stream, [=] {
-      std::vector<std::uint32_t> order(count);
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, {},
-                               [&](std::uint32_t i) { return from.keys[i] << (32 - bits); });
+      std::vector<std::pair<std::uint32_t, std::size_t>> order(count);
+      for (std::size_t i = 0; i < count; ++i) order[i] = {from.keys[i] << (32U - bits), i};
+      std::ranges::sort(order);
       for (std::size_t i = 0; i < count; ++i) {
-        to.keys[i] = from.keys[order[i]];
-        to.values[i] = from.values[order[i]];
+        to.keys[i] = from.keys[order[i].second];
+        to.values[i] = from.values[order[i].second];
       }
     });
   }

@@ -32,7 +32,7 @@ struct Fiber {
   std::array<std::byte, stack_bytes> stack;
 };
 
-struct Scheduler {
+struct Scheduler {  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::jmp_buf place;
   std::vector<std::unique_ptr<Fiber>> fibers;
   std::vector<Fiber*> idle;
@@ -47,7 +47,8 @@ struct Scheduler {
   const void* argument = nullptr;
 };
 
-Scheduler& the = *new Scheduler;  // Work may be drained while static objects are destroyed.
+// Work may be drained while static objects are destroyed.
+Scheduler& the = *new Scheduler;  // NOLINT(bugprone-throwing-static-initialization)
 
 // NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
 [[gnu::noinline]] void jump(std::jmp_buf from, std::jmp_buf to) {

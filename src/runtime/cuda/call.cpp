@@ -88,8 +88,8 @@ Call::Call(Device device)
 Call::~Call() {
   try {
     driver().record(context_.last_call, stream_);
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports a lost GPU.
+    // The next call reports a lost GPU. NOLINTNEXTLINE(bugprone-empty-catch)
+  } catch (const std::exception&) {
   }
 }
 

@@ -41,13 +41,14 @@ std::shared_ptr<void> Memory::take(std::size_t bytes, Stream stream) {
     Memory& memory;
     Blocks::node_type node;
 
+    Lease(Memory& from, Blocks::node_type block) : memory(from), node(std::move(block)) {}
     ~Lease() {
       node.mapped().idle_since = Clock::now();
       const std::scoped_lock alone(memory.mutex_);
       memory.idle_.insert(std::move(node));
     }
   };
-  const std::shared_ptr<Lease> lease(new Lease{*this, std::move(node)});
+  const auto lease = std::make_shared<Lease>(*this, std::move(node));
   return {lease, lease->node.mapped().memory.get()};
 }
 

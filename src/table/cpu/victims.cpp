@@ -106,7 +106,7 @@ std::size_t Victims::refill(std::span<const RowInfo> infos, std::optional<std::u
       passed_over[passed++] = entry.row;
     } else {  // As push, with no branch to mispredict.
       entries_[size_] = entry;
-      size_ += static_cast<std::size_t>(entry.rank < *bound_);
+      size_ += static_cast<std::size_t>(entry.rank < *bound_);  // NOLINT(*-optional-access)
       shed_if_full();
     }
   }

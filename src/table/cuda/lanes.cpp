@@ -18,7 +18,7 @@ LanePlan plan_of(std::size_t dim, Source from, std::size_t stride, const void* t
 // Launches kernel<width>() with the plan's lanes for each of `rows`.
 void launch(Call& call, const LanePlan& plan, std::size_t rows, const auto& kernel) {
   const auto at = [&]<int W>(std::integral_constant<int, W> width) {
-    if (plan.width == W) call.launch(rows * plan.lanes, kernel(width));
+    if (plan.width == unsigned{W}) call.launch(rows * plan.lanes, kernel(width));
   };
   at(std::integral_constant<int, 1>{});
   at(std::integral_constant<int, 2>{});

@@ -81,17 +81,17 @@ class Twins : public testing::TestWithParam<Setting> {
   void save() {
     for (const int side : {0, 1}) {
       Table& table = side == 0 ? cpu : twin;
-      if (replicas[side]) {
+      if (replicas.size() == 2) {
         const auto path = folder / std::to_string(++files);
         table.save_delta(path);
-        replicas[side]->load_delta(path);
+        replicas[side].load_delta(path);
       } else {
         table.save(folder / "base");
-        replicas[side] = Table::load(folder / "base", {.device = side == 0 ? gpu : Device{}});
+        replicas.push_back(Table::load(folder / "base", {.device = side == 0 ? gpu : Device{}}));
       }
     }
-    EXPECT_TRUE(same(*replicas[0], *replicas[1], tolerance));
-    EXPECT_TRUE(same(Everything(cpu).numbers, Everything(*replicas[0]).numbers));
+    EXPECT_TRUE(same(replicas[0], replicas[1], tolerance));
+    EXPECT_TRUE(same(Everything(cpu).numbers, Everything(replicas[0]).numbers));
   }
 
   // Calls with arrays in main memory.
@@ -122,7 +122,7 @@ class Twins : public testing::TestWithParam<Setting> {
   Table cpu{dim, GetParam().options};
   Table twin{dim, on_gpu(GetParam().options)};
   Gradient pending[2];
-  std::optional<Table> replicas[2];
+  std::vector<Table> replicas;
   std::size_t files = 0;
   std::filesystem::path folder = testing::TempDir() + "keyrow-twins-" + std::to_string(getpid());
   Random random{dim + static_cast<std::uint64_t>(testing::UnitTest::GetInstance()->random_seed() *

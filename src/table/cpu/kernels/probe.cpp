@@ -59,6 +59,7 @@ KEYROW_INLINE Row follow(const Buckets& buckets, std::size_t at, std::int64_t ke
   // After erasures each bucket of a tiny index may have been passed, so one lap is the limit.
   for (std::size_t left = buckets.count();; at = buckets.next(at)) {
     const Row row = match(buckets.at[at], key);
+    // One branch for all three. NOLINTNEXTLINE(bugprone-signed-bitwise)
     if ((row != absent_row) | (buckets.at[at].passed == 0) | (--left == 0)) return row;
   }
 }
