@@ -1,8 +1,10 @@
 #include "table/cpu/index.h"
 
 #include <numeric>
+#include <unordered_map>
 
 #include "helpers.h"
+#include "keyrow/runtime.h"
 
 namespace keyrow::test {
 namespace {
@@ -30,6 +32,33 @@ TEST(Index, NumbersKeysInOrderOfFirstAppearance) {
   cpu::Index index(0, std::nullopt);
   EXPECT_EQ(insert(index, {9, 0, 9, -1, 0}), (std::vector<Row>{1, 2, 1, 3, 2}));
   EXPECT_EQ(find(index, {-1, 5, 0}), (std::vector<Row>{3, absent_row, 2}));
+}
+
+TEST(Index, NumbersKeysTheSameOnAnyThreads) {
+  // The second batch fills the index to its limit, so that keys cross from one thread's buckets to
+  // the next's.
+  constexpr std::size_t first = 1000;
+  constexpr std::size_t second = (3U << 16) - first;
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    Random random(seed);
+    const Keys known = random.keys(first);
+    Keys batch = random.keys(second);
+    if (seed % 2 == 0) batch = random.pick(batch, second);
+    batch.insert(batch.begin() + 7, known.begin(), known.end());
+    std::unordered_map<Key, Row> numbers;
+    for (const Key key : known) numbers.emplace(key, numbers.size() + 1);
+    std::vector<Row> expected;
+    for (const Key key : batch)
+      expected.push_back(numbers.emplace(key, numbers.size() + 1).first->second);
+
+    set_num_threads(11);
+    cpu::Index index(0, std::nullopt);
+    insert(index, known);
+    EXPECT_EQ(insert(index, batch), expected);
+    EXPECT_EQ(find(index, batch), expected);
+    EXPECT_EQ(index.size(), numbers.size());
+  }
+  set_num_threads(0);
 }
 
 TEST(Index, KeepsPatternedKeysThroughGrowth) {

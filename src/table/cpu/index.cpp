@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "keyrow/buffer.h"
+#include "keyrow/runtime.h"
 #include "runtime/parallel.h"
 #include "table/cpu/kernels.h"
 #include "table/salt.h"
@@ -15,6 +16,7 @@ namespace {
 // At 3 keys in 5 slots, about 5% of keys lie past their home bucket.
 constexpr std::size_t most_keys_per_bucket = 3;
 constexpr std::size_t probe_grain = 2048;
+constexpr std::size_t insert_grain = 16384;
 constexpr std::size_t buckets_per_discard = std::size_t{1} << 16;
 
 unsigned bits_for(std::size_t keys) {
@@ -64,11 +66,51 @@ std::size_t Index::find(std::span<const Key> keys, std::span<Row> rows) const {
 
 std::span<const Key> Index::insert(std::span<const Key> keys, std::span<Row> rows,
                                    std::span<const Row> vacant, std::span<Key> room) {
+  const std::size_t shares =
+      std::min({room.size() / insert_grain, most_shares, static_cast<std::size_t>(num_threads())});
+  Buffer<Fate> fates(shares > 1 ? room.size() : 0);
   if (const unsigned bits = bits_for(size_ + room.size()); bits > buckets_.bits) rehash(bits);
-  const std::size_t added =
-      kernels().insert(buckets_, keys.data(), keys.size(), vacant.data(), rows.data(), room.data());
+  const std::size_t added = shares > 1 ? insert_in_shares(shares, keys, rows, vacant, room, fates)
+                                       : kernels().insert(buckets_, keys.data(), keys.size(),
+                                                          vacant.data(), rows.data(), room.data());
   size_ += added;
   return room.first(added);
+}
+
+// Each thread takes a range of buckets, and gives rows as if no key came twice. If one did, the
+// rows are put right, so the result is that of one thread.
+std::size_t Index::insert_in_shares(std::size_t shares, std::span<const Key> keys,
+                                    std::span<Row> rows, std::span<const Row> vacant,
+                                    std::span<Key> room, std::span<Fate> fates) {
+  const Kernels& kernel = kernels();
+  for (std::size_t i = 0, absent = 0; absent < room.size(); ++i) {
+    room[absent] = keys[i];
+    const bool is_absent = rows[i] == absent_row;
+    rows[i] = is_absent ? vacant[absent] : rows[i];
+    absent += static_cast<std::size_t>(is_absent);
+  }
+  std::ranges::fill(fates, Fate::placed);
+  parallel_tasks(shares, [&, count = buckets_.count()](std::size_t share) {
+    kernel.insert_within(buckets_, count * share / shares, count * (share + 1) / shares,
+                         room.data(), room.size(), vacant.data(), fates.data());
+  });
+
+  std::size_t added = 0;
+  for (std::size_t i = 0; i < room.size(); ++i) {
+    bool is_new = fates[i] == Fate::placed;
+    if (fates[i] == Fate::left) [[unlikely]] {
+      Row row = absent_row;
+      is_new = kernel.insert(buckets_, &room[i], 1, &vacant[i], &row, &room[i]) != 0;
+    }
+    room[added] = room[i];
+    added += static_cast<std::size_t>(is_new);
+  }
+  if (added == room.size()) return added;
+  parallel_for(added, probe_grain, [&](std::size_t begin, std::size_t end) {
+    kernel.renumber(buckets_, &room[begin], end - begin, &vacant[begin]);
+  });
+  find(keys, rows);
+  return added;
 }
 
 void Index::erase(std::span<const Key> keys) noexcept {

@@ -10,6 +10,8 @@
 
 namespace keyrow::cpu {
 
+enum class Fate : std::uint8_t;
+
 // The caller hands out the row numbers, so none depends on the salt or the thread count.
 class Index {
  public:
@@ -35,6 +37,9 @@ class Index {
   void trim() noexcept;
 
  private:
+  std::size_t insert_in_shares(std::size_t shares, std::span<const Key> keys, std::span<Row> rows,
+                               std::span<const Row> vacant, std::span<Key> room,
+                               std::span<Fate> fates);
   void rehash(unsigned bits);
 
   Pages pages_;

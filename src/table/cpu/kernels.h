@@ -29,6 +29,9 @@ struct Batch {
   }
 };
 
+// Each thread reads the whole batch to pick its share, so many more would gain nothing.
+inline constexpr std::size_t most_shares = 16;
+
 // One inserting call, and the share of its rows that one thread notes.
 struct Use {
   std::uint64_t clock;
@@ -37,6 +40,9 @@ struct Use {
   std::uint32_t share;
   std::uint32_t shares;  // A power of two.
 };
+
+// What became of a key that one thread of several was to add.
+enum class Fate : std::uint8_t { placed, repeated, left };
 
 // Each `begin` and `end` is a range of the row list or of the segments. Reductions write segment
 // `begin` to the start of `out`.
@@ -47,7 +53,12 @@ struct Kernels {
   // the number of distinct ones, which it lists in `new_keys`.
   std::size_t (*insert)(const Buckets&, const std::int64_t* keys, std::size_t count,
                         const Row* vacant, Row* rows, std::int64_t* new_keys);
-  // The keys must be distinct and present.
+  // Adds those of the absent `keys` whose home is one of the buckets from `begin` to `end`, key i
+  // with rows[i]. One that would pass `end` is left. It writes only the fates other than `placed`.
+  void (*insert_within)(const Buckets&, std::size_t begin, std::size_t end,
+                        const std::int64_t* keys, std::size_t count, const Row* rows, Fate* fates);
+  // For these two the keys must be distinct and present.
+  void (*renumber)(const Buckets&, const std::int64_t* keys, std::size_t count, const Row* rows);
   void (*erase)(const Buckets&, const std::int64_t* keys, std::size_t count);
   void (*use)(const Use&, const Row* rows, std::size_t count, RowInfo* infos);
 

@@ -15,9 +15,6 @@ namespace {
 constexpr std::size_t grain = 4096;
 constexpr std::size_t ahead = 16;
 
-// Each thread reads the whole batch to pick its share, so many more would gain nothing.
-constexpr std::size_t most_shares = 16;
-
 template <class T>
 void reserve_more(std::vector<T>& vector, std::size_t count) {
   if (vector.size() + count > vector.capacity()) {

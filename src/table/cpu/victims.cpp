@@ -31,6 +31,9 @@ Victims::Entry Victims::entry_of(std::span<const RowInfo> infos, Row row) const 
 
 void Victims::add(std::span<const RowInfo> infos, std::span<const Row> rows) noexcept {
   if (!bound_) return;
+  // Under LFU new rows rank low, and each would have to pass all the small parts.
+  while (policy_ == Eviction::lfu && depth_ > 0 && size_ - cuts_[depth_ - 1].position < rows.size())
+    --depth_;
   for (const Row row : rows) {
     if (infos[row].live) push(entry_of(infos, row));
   }

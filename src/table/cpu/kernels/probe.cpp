@@ -64,6 +64,25 @@ KEYROW_INLINE Row follow(const Buckets& buckets, std::size_t at, std::int64_t ke
   }
 }
 
+// Calls pass(bucket) for each bucket before a present key's, and then visit(i, bucket, slot).
+template <class Pass, class Visit>
+KEYROW_INLINE void each_slot(const Buckets& buckets, const std::int64_t* keys, std::size_t count,
+                             const Pass& pass, const Visit& visit) {
+  for (std::size_t start = 0; start < count; start += block) {
+    each_home(
+        buckets, std::min(block, count - start),
+        [&](std::size_t i) KEYROW_LAMBDA { return keys[start + i]; },
+        [&](std::size_t i, std::size_t at) KEYROW_LAMBDA {
+          for (;; at = buckets.next(at)) {
+            Bucket& bucket = buckets.at[at];
+            const unsigned slot = std::countr_zero(slots_with(bucket, keys[start + i]));
+            if (slot < bucket.used) return visit(start + i, bucket, slot);
+            pass(bucket);
+          }
+        });
+  }
+}
+
 }  // namespace
 
 std::size_t find(const Buckets& index, const std::int64_t* keys, std::size_t count, Row* rows) {
@@ -125,21 +144,42 @@ std::size_t insert(const Buckets& index, const std::int64_t* keys, std::size_t c
   return added;
 }
 
-void erase(const Buckets& index, const std::int64_t* keys, std::size_t count) {
+void insert_within(const Buckets& index, std::size_t begin, std::size_t end,
+                   const std::int64_t* keys, std::size_t count, const Row* rows, Fate* fates) {
   const Buckets buckets = index;
-  for (std::size_t start = 0; start < count; start += block) {
+  for (std::size_t next = 0; next < count;) {
+    std::uint32_t mine[block];
+    std::size_t size = 0;
+    for (; next < count && size < block; ++next) {
+      mine[size] = static_cast<std::uint32_t>(next);
+      size += static_cast<std::size_t>(buckets.home(keys[next]) - begin < end - begin);
+    }
     each_home(
-        buckets, std::min(block, count - start),
-        [&](std::size_t i) KEYROW_LAMBDA { return keys[start + i]; },
-        [&](std::size_t i, std::size_t at) KEYROW_LAMBDA {
-          for (;; at = buckets.next(at)) {
-            Bucket& bucket = buckets.at[at];
-            const unsigned slot = std::countr_zero(slots_with(bucket, keys[start + i]));
-            if (slot < bucket.used) return bucket.remove(slot);
-            --bucket.passed;
+        buckets, size, [&](std::size_t m) KEYROW_LAMBDA { return keys[mine[m]]; },
+        [&](std::size_t m, std::size_t home) KEYROW_LAMBDA {
+          const std::size_t i = mine[m];
+          // An earlier copy of the key lies no further on than the first bucket with room.
+          for (std::size_t at = home; at != end; ++at) {
+            if (match(buckets.at[at], keys[i]) != absent_row)
+              return void(fates[i] = Fate::repeated);
+            if (buckets.at[at].used != Bucket::slots) return buckets.place(home, keys[i], rows[i]);
           }
+          fates[i] = Fate::left;
         });
   }
+}
+
+void renumber(const Buckets& index, const std::int64_t* keys, std::size_t count, const Row* rows) {
+  each_slot(
+      Buckets(index), keys, count, [](Bucket&) KEYROW_LAMBDA {},
+      [&](std::size_t i, Bucket& bucket, unsigned slot)
+          KEYROW_LAMBDA { bucket.rows[slot] = rows[i]; });
+}
+
+void erase(const Buckets& index, const std::int64_t* keys, std::size_t count) {
+  each_slot(
+      Buckets(index), keys, count, [](Bucket& bucket) KEYROW_LAMBDA { --bucket.passed; },
+      [](std::size_t, Bucket& bucket, unsigned slot) KEYROW_LAMBDA { bucket.remove(slot); });
 }
 
 void use(const Use& call, const Row* rows, std::size_t count, RowInfo* infos) {

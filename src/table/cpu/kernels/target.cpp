@@ -7,6 +7,8 @@ extern const Kernels KEYROW_KERNELS;
 const Kernels KEYROW_KERNELS = {
     .find = KEYROW_TARGET::find,
     .insert = KEYROW_TARGET::insert,
+    .insert_within = KEYROW_TARGET::insert_within,
+    .renumber = KEYROW_TARGET::renumber,
     .erase = KEYROW_TARGET::erase,
     .use = KEYROW_TARGET::use,
     .copy = KEYROW_TARGET::copy,

@@ -14,6 +14,8 @@ namespace keyrow::cpu::KEYROW_TARGET {
 
 std::remove_pointer_t<decltype(Kernels::find)> find;
 std::remove_pointer_t<decltype(Kernels::insert)> insert;
+std::remove_pointer_t<decltype(Kernels::insert_within)> insert_within;
+std::remove_pointer_t<decltype(Kernels::renumber)> renumber;
 std::remove_pointer_t<decltype(Kernels::erase)> erase;
 std::remove_pointer_t<decltype(Kernels::use)> use;
 std::remove_pointer_t<decltype(Kernels::copy)> copy;
