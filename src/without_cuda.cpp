@@ -1,4 +1,5 @@
 // The ways into the CUDA back end, in a build that lacks it.
+#include "fuse/executable.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/error.h"
 #include "table/store.h"
@@ -15,5 +16,7 @@ namespace {
 cuda::Driver& cuda::driver() { refuse(); }
 
 std::unique_ptr<Store> cuda::make_store(std::size_t, const TableOptions&) { refuse(); }
+
+std::unique_ptr<fuse::Executable> fuse::build_for_gpu(Plan&&, const std::string&) { refuse(); }
 
 }  // namespace keyrow

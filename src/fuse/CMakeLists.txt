@@ -2,6 +2,7 @@ set(sources
   build_arithmetic.cpp
   build_views.cpp
   expression.cpp
+  frame.cpp
   gradient.cpp
   graph.cpp
   operations.cpp
@@ -15,9 +16,13 @@ set(sources
   emit/cpu.cpp
   emit/cpu_printer.cpp
   emit/lookahead.cpp
+  emit/printer.cpp
   emit/scopes.cpp
+  emit/simt.cpp
+  emit/simt_printer.cpp
   jit/cache.cpp
   jit/process.cpp
+  passes/assign_lanes.cpp
   passes/classify_layouts.cpp
   passes/elements.cpp
   passes/fold_broadcasts.cpp
@@ -26,12 +31,18 @@ set(sources
   passes/lower_nests.cpp
   passes/pipeline.cpp
   passes/plan_buffers.cpp
+  passes/sort_scatters.cpp
   passes/split_reductions.cpp)
 target_sources(keyrow PRIVATE ${sources})
 # The compiler's own speed matters little. GCC 12 sees overlaps in sums of strings that have none.
 set_source_files_properties(${sources} TARGET_DIRECTORY keyrow PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>;$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>")
 target_link_libraries(keyrow PRIVATE ${CMAKE_DL_LIBS})
+
+target_sources(keyrow_gpu_host PRIVATE cuda/executable.cpp)
+if(KEYROW_CUDA)
+  target_sources(keyrow_gpu_driver PRIVATE cuda/loader.cpp cuda/nvrtc.cpp)
+endif()
 
 # Where kernels find their headers. cmake/install.cmake adds the installed folder.
 get_target_property(hwy_paths keyrow_hwy INTERFACE_INCLUDE_DIRECTORIES)

@@ -1,6 +1,7 @@
 // Facts about operations and types, and the errors that name a node.
 #pragma once
 
+#include "keyrow/device.h"
 #include "keyrow/fuse/graph.h"
 #include "runtime/error.h"
 
@@ -40,6 +41,10 @@ constexpr bool is_fixed(Dim dim) { return dim >= 0; }
 // As in a graph's text.
 std::string text(const Shape& shape);
 std::string text(const Node& node);
+
+inline std::string text(Device device) {
+  return device.is_gpu() ? "cuda:" + std::to_string(device.gpu) : "the CPU";
+}
 
 // Throws unless the node is right for the graph that it is about to join.
 void verify(const Graph& graph, const Node& node);

@@ -23,6 +23,18 @@ double Nest::work(std::span<const std::int64_t> numbers) const {
   return total;
 }
 
+std::int64_t evaluate(Expr e, std::span<const std::int64_t> numbers) {
+  if (e->kind != Kind::operation) return e->kind == Kind::number ? numbers[e->number] : e->number;
+  const std::int64_t a = evaluate(e->operands[0], numbers);
+  const std::int64_t b = evaluate(e->operands[1], numbers);
+  if (e->op == Op::trunc_divide) return a / b;
+  std::int64_t result = 0;
+  if (e->op == Op::add ? __builtin_add_overflow(a, b, &result) : __builtin_mul_overflow(a, b, &result)) {
+    fail("the inputs' sizes are too large for a kernel's loops");
+  }
+  return result;
+}
+
 Bits real_axes(const Shape& shape) {
   Bits axes = 0;
   for (std::size_t j = 0; j < shape.size(); ++j) axes |= shape[j] != 1 ? bit(j) : 0;

@@ -10,11 +10,15 @@
 
 namespace keyrow::fuse {
 
+// In bytes, on a GPU.
+inline constexpr std::size_t widest_access = 16;
+
 // What a kernel may assume of an input's strides.
 struct Layout {
   Bits varies = 0;      // The other axes have size 1 or stride 0.
   bool compact = true;  // Those axes are row-major with no gaps.
   bool unit = true;     // The last of them has stride 1.
+  bool aligned = true;  // Its address, and its other strides unless it is compact, suit the widest access.
 };
 
 enum class Place : std::uint8_t {
@@ -55,12 +59,19 @@ inline bool is_long(const Loop& loop) {
 struct Write {
   Expr target;  // A load of the element that is written.
   Expr value;
-  // A reduction over the nest's inner loops, or scatter_add. Otherwise the value is stored.
+  // A reduction over the nest's inner loops, or scatter_add, which adds their sum to the target. Otherwise the value is stored.
   std::optional<Op> combine;
 };
 
 // Comes after all loops, and nothing changes with it.
 inline constexpr std::size_t no_loop = 31;
+
+// How a team of GPU threads divides a nest.
+struct Lanes {
+  unsigned count = 1;            // Threads along the row.
+  unsigned width = 1;            // Neighbouring elements that each takes at once.
+  std::size_t sliced = no_loop;  // The loop that the team's groups of `count` threads divide.
+};
 
 struct Nest {
   std::vector<Loop> loops;
@@ -69,12 +80,20 @@ struct Nest {
   std::size_t row = no_loop;    // The loop that lanes run along.
   std::vector<Write> writes;
   double cost = 0;  // Of an element.
+  Lanes lanes;
 
   [[nodiscard]] bool has_row() const { return row != no_loop; }
+  [[nodiscard]] bool scatters() const { return writes[0].combine == Op::scatter_add; }
   // Each expression in it, the targets included.
   [[nodiscard]] std::vector<Expr> touched() const;
   // Its cost with these run-time numbers.
   [[nodiscard]] double work(std::span<const std::int64_t> numbers) const;
+};
+
+// A stable sort of pairs, by the buffers that hold them.
+struct Sort {
+  int keys, values, sorted_keys, sorted_values;
+  Expr key_limit;
 };
 
 // Nests that share their first `shared` loops, which threads divide. Threads wait between stages.
@@ -84,6 +103,12 @@ struct Stage {
   // For a scatter with no independent loop: threads divide this axis of the target instead, and
   // each runs all loops but adds only to its own part. So the order of additions is fixed.
   std::optional<std::size_t> owned_axis;
+
+  // On a GPU, each of the `items` turns of the shared loops goes to a team of threads.
+  std::vector<Expr> turns;  // Of each shared loop. One turn of a row covers all its lanes.
+  Expr items = nullptr;
+  unsigned team = 1;
+  std::optional<Sort> sort;  // It follows the nests.
 };
 
 struct Check {
@@ -94,7 +119,10 @@ struct Check {
 struct Plan {
   Graph graph;
   Template kind;
+  Device device;
   Terms terms;
+  std::vector<Expr> derived_sizes;  // They are numbered after the graph's own.
+  std::size_t number_count = 0;  // All sizes, and then the strides that they do not imply.
   std::vector<Storage> buffers;  // The inputs come first.
   std::vector<int> outputs;      // The buffer of each.
   std::vector<Stage> stages;
@@ -112,6 +140,9 @@ struct Plan {
 inline std::int64_t size_at(Dim dim, std::span<const std::int64_t> numbers) {
   return is_fixed(dim) ? dim : numbers[number_of(dim)];
 }
+
+// A sum, product or quotient of sizes.
+std::int64_t evaluate(Expr e, std::span<const std::int64_t> numbers);
 
 // The axes whose size is not a fixed 1.
 Bits real_axes(const Shape& shape);

@@ -1,10 +1,10 @@
 #include "keyrow/fuse/program.h"
 
-#include <list>
 #include <mutex>
 
-#include "fuse/cpu/executable.h"
 #include "fuse/emit/cpu.h"
+#include "fuse/emit/simt.h"
+#include "fuse/executable.h"
 #include "fuse/passes/passes.h"
 
 namespace keyrow::fuse {
@@ -48,6 +48,9 @@ std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> 
       fail_at(i, node.op, "it takes ", name(node.dtype), text(node.shape), ", got ",
               name(array.dtype), " of rank ", array.rank);
     }
+    if (array.device != inputs[0].device) {
+      fail_at(i, node.op, "it is on ", text(array.device), ", and the first input on ", text(inputs[0].device));
+    }
     for (std::size_t j = 0; j < array.rank; ++j) {
       const Dim dim = node.shape[j];
       if (!is_fixed(dim) && sizes[number_of(dim)] < 0) sizes[number_of(dim)] = array.shape[j];
@@ -61,11 +64,18 @@ std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> 
   return sizes;
 }
 
+bool accepts(const Plan& plan, std::span<const Array> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].device != plan.device || !fits(plan.buffers[i], inputs[i])) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Array::Array(const void* data, Dtype dtype, std::span<const std::int64_t> sizes,
-             std::span<const std::int64_t> steps)
-    : data(data), dtype(dtype), rank(sizes.size()) {
+             std::span<const std::int64_t> steps, Device device)
+    : data(data), dtype(dtype), rank(sizes.size()), device(device) {
   if (rank > max_rank) fail("an array may have up to 6 axes, got ", rank);
   if (!steps.empty() && steps.size() != rank) fail("an array needs a stride for each axis");
   std::int64_t dense = 1;
@@ -82,17 +92,19 @@ struct Program::State {
   Template wanted;
   std::string headers;
   std::mutex mutex;
-  std::list<Executable> executables;
+  std::vector<std::unique_ptr<Executable>> executables;
 
   const Executable& executable(std::span<const Array> inputs, std::span<const std::int64_t> sizes) {
     std::unique_lock lock(mutex);
-    for (const Executable& known : executables) {
-      if (known.accepts(inputs)) return known;
+    for (const auto& known : executables) {
+      if (accepts(known->plan(), inputs)) return *known;
     }
     lock.unlock();  // Other threads' calls go on while this one compiles.
-    Executable fresh(make_plan(graph, wanted, inputs, sizes), headers);
+    Plan plan = make_plan(graph, wanted, inputs, sizes);
+    const auto build = plan.device.is_gpu() ? build_for_gpu : build_for_cpu;
+    auto fresh = build(std::move(plan), headers);
     lock.lock();
-    return executables.emplace_back(std::move(fresh));
+    return *executables.emplace_back(std::move(fresh));
   }
 };
 
@@ -117,7 +129,7 @@ void Program::prepare(std::span<const Array> inputs) const {
 
 Explanation Program::explain(std::span<const Array> inputs) const {
   Plan plan = make_plan(state_->graph, state_->wanted, inputs, bind_sizes(state_->graph, inputs));
-  return {plan.graph.text(), plan.kind, plan.rewrites, plan.stages.size(), emit_cpu(plan)};
+  return {plan.graph.text(), plan.kind, plan.rewrites, plan.stages.size(), plan.device.is_gpu() ? emit_simt(plan) : emit_cpu(plan)};
 }
 
 }  // namespace keyrow::fuse

@@ -19,3 +19,5 @@ if(TARGET _core)
   target_link_libraries(core_on_simt PRIVATE keyrow_simt nanobind-static)
   add_dependencies(keyrow_tests core_on_simt)
 endif()
+
+include(fuse.cmake)

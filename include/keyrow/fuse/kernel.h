@@ -5,5 +5,6 @@
 #include <cstdlib>  // Highway calls abort, but with HWY_NO_LIBCXX does not declare it.
 
 #include "keyrow/fuse/kernel/accumulators.h"
+#include "keyrow/fuse/kernel/checks.h"
 #include "keyrow/fuse/kernel/operations.h"
 #include "keyrow/fuse/kernel/strips.h"

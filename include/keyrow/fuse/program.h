@@ -1,4 +1,4 @@
-// Compiles a graph when it is first called, and runs it on the CPU.
+// Compiles a graph when it is first called, and runs it on its inputs' device.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "keyrow/device.h"
 #include "keyrow/fuse/graph.h"
 
 namespace keyrow::fuse {
@@ -15,24 +16,26 @@ struct Array {
   Array() = default;
   // With no strides it is row-major.
   Array(const void* data, Dtype dtype, std::span<const std::int64_t> shape,
-        std::span<const std::int64_t> strides = {});
+        std::span<const std::int64_t> strides = {}, Device device = {});
 
   const void* data = nullptr;
   Dtype dtype = Dtype::float32;
   std::size_t rank = 0;
   std::array<std::int64_t, max_rank> shape{};
   std::array<std::int64_t, max_rank> strides{};
+  Device device;
 };
 
-// A row-major output.
+// A row-major output. One on a GPU is ready in the order of the call's stream.
 struct Result {
   std::shared_ptr<void> data;
   Dtype dtype;
   Shape shape;
+  Device device;
 };
 
-// `simd` keeps values in registers and scratch tiles. `staged` writes each to memory.
-enum class Template : std::uint8_t { cheapest, simd, staged };
+// `simd`, on the CPU, and `simt`, on a GPU, write few values to memory. `staged` writes each, on either.
+enum class Template : std::uint8_t { cheapest, simd, staged, simt };
 
 struct Explanation {
   std::string graph;
@@ -59,6 +62,7 @@ class Program {
   Program& operator=(Program&&) noexcept;
   ~Program();
 
+  // All inputs must be on one device. On a GPU, a graph with checks waits for its work once.
   // Throws std::out_of_range for a bad index, std::invalid_argument for inputs that do not fit
   // the graph, and std::runtime_error if the kernel cannot be built.
   std::vector<Result> operator()(std::span<const Array> inputs) const;

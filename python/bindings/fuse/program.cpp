@@ -11,6 +11,7 @@
 #include "../arrays.h"
 #include "fuse.h"
 #include "keyrow/table.h"
+#include "runtime/cuda/call.h"
 
 namespace keyrow::python {
 namespace {
@@ -25,21 +26,19 @@ constexpr nb::dlpack::dtype dtypes[] = {
 };
 
 Array to_array(nb::handle object) {
-  const DLPackExchangeAPI* const exchange = Kind(object).exchange();
-  if (exchange == nullptr) throw nb::type_error("a fused kernel takes tensors");
-  DLTensor tensor;
-  if (exchange->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0)
-    throw nb::python_error();
+  Kind kind(object);
+  if (kind.exchange() == nullptr) throw nb::type_error("a fused kernel takes tensors");
+  const DLTensor tensor = kind.view(object);
   const auto* const dtype =
       std::ranges::find(dtypes, std::bit_cast<nb::dlpack::dtype>(tensor.dtype));
-  if (tensor.device.device_type != kDLCPU || dtype == std::end(dtypes)) {
-    throw nb::type_error("a fused kernel takes CPU tensors of up to float32 or int64");
+  if (dtype == std::end(dtypes)) {
+    throw nb::type_error("a fused kernel takes tensors of up to float32 or int64");
   }
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   return {static_cast<const char*>(tensor.data) + tensor.byte_offset,
           static_cast<fuse::Dtype>(dtype - dtypes),
           {tensor.shape, rank},
-          {tensor.strides, rank}};
+          {tensor.strides, rank}, kind.device};
 }
 
 std::vector<Array> to_arrays(const nb::args& tensors) {
@@ -49,9 +48,10 @@ std::vector<Array> to_arrays(const nb::args& tensors) {
   return arrays;
 }
 
-nb::list to_tensors(const Kind& kind, const std::vector<fuse::Result>& results) {
+nb::list to_tensors(Kind kind, const std::vector<fuse::Result>& results) {
   nb::list tensors;
-  for (const auto& [data, dtype, shape] : results) {
+  for (const auto& [data, dtype, shape, device] : results) {
+    kind.device = device;
     tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)],
                              Shape(shape.begin(), shape.end()), data));
   }
@@ -67,17 +67,21 @@ nb::list run(const Program& program, const nb::args& tensors) {
 // Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
 nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert,
                Probe* probe, const nb::args& others) {
-  const Input<Key> keys(key_array, "keys");
+  const Device device = table.device();
+  const Input<Key> keys(key_array, "keys", device);
   const fuse::Shape shape(keys.shape.begin(), keys.shape.end());
-  Buffer<std::uint32_t> numbers(keys.span().size());
+  Kind kind = keys.kind;
+  kind.device = device;
+  follow_streams(device, kind.exchange());
+  Output<std::uint32_t> numbers(kind, keys.span().size());
   std::vector<Array> inputs = to_arrays(others);
-  inputs.insert(inputs.begin(), Array(numbers.data(), fuse::Dtype::uint32, shape));
+  inputs.insert(inputs.begin(), Array(numbers.span.data(), fuse::Dtype::uint32, shape, {}, device));
   const auto rows_at = [&](const void* values, Dtype dtype, std::size_t count) {
     const auto stored = dtype == Dtype::float32   ? fuse::Dtype::float32
                         : dtype == Dtype::float16 ? fuse::Dtype::float16
                                                   : fuse::Dtype::bfloat16;
     return Array(values, stored,
-                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())});
+                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())}, {}, device);
   };
 
   std::vector<fuse::Result> results;
@@ -86,14 +90,17 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
     inputs.push_back(rows_at(nullptr, table.options().dtype, 0));
     program.prepare(inputs);
     const auto use = [&](const RowSource& source) {
-      std::ranges::copy(source.rows, numbers.begin());
+      if (device.is_gpu()) {
+        cuda::Call(device).copy(numbers.span.data(), source.rows.data(), source.rows.size());
+      } else {
+        std::ranges::copy(source.rows, numbers.span.begin());
+      }
       inputs.back() = rows_at(source.values, source.dtype, source.row_count);
       results = program(inputs);
     };
     table.read(keys.span(), use, {.insert = insert, .probe = probe});
   });
-  return nb::make_tuple(to_tensors(keys.kind, results),
-                        keys.kind.wrap(std::move(numbers), keys.shape));
+  return nb::make_tuple(to_tensors(kind, results), numbers.wrap(keys.shape));
 }
 
 }  // namespace
@@ -110,7 +117,8 @@ void bind_program(nb::module_& module) {
   nb::enum_<Template>(module, "Template")
       .value("cheapest", Template::cheapest)
       .value("simd", Template::simd)
-      .value("staged", Template::staged);
+      .value("staged", Template::staged)
+      .value("simt", Template::simt);
   nb::class_<Explanation>(module, "Explanation")
       .def_ro("graph", &Explanation::graph)
       .def_ro("chosen", &Explanation::chosen)

@@ -25,8 +25,8 @@ def backend(
 ) -> Callable[..., Any]:
     """Fuse the graph's gathers, and let Inductor compile the rest.
 
-    `options={"template": "simd"}` or `"staged"` forces that template, on each region however
-    small. Other options and `mode` are Inductor's.
+    `options={"template": "simd"}`, `"simt"` or `"staged"` forces that template, on each region
+    however small. Other options and `mode` are Inductor's.
     """
     options = dict(options or {})
     template = options.pop("template", "cheapest")
@@ -45,7 +45,7 @@ def rewrite(
 ) -> fx.GraphModule | None:
     """Return a module of only kernels and views, if there is one. Else change `module` in place."""
     if template not in Template.__members__:
-        raise ValueError(f'template must be "cheapest", "simd" or "staged", got {template!r}')
+        raise ValueError(f'template must be "cheapest", "simd", "simt" or "staged", got {template!r}')
     graph = module.graph
     if assign_roles(graph):
         if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):

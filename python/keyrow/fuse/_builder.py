@@ -32,7 +32,7 @@ class Carrier:
 
     function: Any
     args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    dtype: torch.dtype | None = None  # Set if it makes a tensor, on the kernel's device.
 
 
 class Builder:
@@ -45,6 +45,7 @@ class Builder:
         self.graph = Graph()
         self.inputs: list[fx.Node | Carrier] = []
         self.values: dict[fx.Node, Any] = {}
+        self.device: torch.device | None = None
         self._symbols = symbols
         self._batch_of_one = batch_of_one
         self._known: dict[int, Value] = {}
@@ -73,7 +74,9 @@ class Builder:
                 self.learn(*pair)
             return
         require(isinstance(tensor, Tensor) and isinstance(value, Value))
-        require(tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg())
+        require(tensor.layout is torch.strided and not tensor.is_neg())
+        self.device = self.device or tensor.device
+        require(tensor.device == self.device and self.device.type in ("cpu", "cuda"))
         require((value.dtype, len(value.shape)) == (dtype_name(tensor.dtype), tensor.ndim))
         self._known[id(tensor)] = value
 
@@ -81,7 +84,7 @@ class Builder:
         """Return the value of a tensor or a symbolic number. A plain number stands for itself."""
         if isinstance(argument, SymInt | SymFloat):
             dtype = torch.int64 if isinstance(argument, SymInt) else torch.float32
-            carrier = Carrier(torch.scalar_tensor, (self._node(argument),), _on_cpu(dtype))
+            carrier = Carrier(torch.scalar_tensor, (self._node(argument),), dtype)
             return self._input(carrier, dtype, ())
         if isinstance(argument, int | float):
             return argument
@@ -94,7 +97,7 @@ class Builder:
         """Return a size of the graph that has this value at run time."""
         if is_one(size):
             return 1
-        carrier = Carrier(torch.empty, (self._node(size), 0), _on_cpu(torch.bool))
+        carrier = Carrier(torch.empty, (self._node(size), 0), torch.bool)
         return self._input(carrier, torch.bool, (size, 0)).shape[0]
 
     def misses_a_broadcast(self) -> bool:
@@ -112,7 +115,7 @@ class Builder:
         if str(number) in self._symbols:
             return self._symbols[str(number)]
         require(str(number + 1) in self._symbols)  # As for the bags between offsets.
-        return Carrier(operator.sub, (self._symbols[str(number + 1)], 1), {})
+        return Carrier(operator.sub, (self._symbols[str(number + 1)], 1))
 
     def _input(self, source: fx.Node | Carrier, dtype: torch.dtype, shape: Any) -> Value:
         dims = [1 if is_one(size) else ANY for size in shape]
@@ -121,7 +124,3 @@ class Builder:
         self.inputs.append(source)
         self._shapes.append(shape)
         return self.graph.input(dtype_name(dtype), dims)
-
-
-def _on_cpu(dtype: torch.dtype) -> dict[str, Any]:
-    return {"dtype": dtype, "device": "cpu"}

@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from keyrow.fuse._backend import direct_call, rewrite
 from keyrow.fuse._kernel import Kernel, over_rows
 from keyrow.fuse._lookup import as_lookup
+from keyrow.fuse._tracing import example
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,12 @@ def explain(
 
     def reporting_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
         lookup = as_lookup(inputs[0])
+        device = example(lookup.handle).device if lookup else None
 
         def report(*tensors: Tensor) -> None:
             program = kernel.program
             if lookup is not None:
-                numbers = torch.empty_like(tensors[0], dtype=torch.uint32).contiguous()
+                numbers = torch.empty(tensors[0].shape, dtype=torch.uint32, device=device)
                 rows = numbers.new_empty((0, lookup.dim), dtype=getattr(torch, lookup.dtype))
                 program, tensors = (
                     over_rows(kernel, lookup.dtype).program,

@@ -99,8 +99,6 @@ class _Fused(torch.autograd.Function):
 
 # `fused` stands in the graph that AOTAutograd traces, and leaves calls of `run` for Inductor.
 _SCHEMA = "(str graph, str template, Tensor[] inputs) -> Tensor[]"
-torch.library.define("keyrow::fused", _SCHEMA)
-torch.library.define("keyrow::run", _SCHEMA)
 
 
 def _fused(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]:
@@ -125,6 +123,13 @@ def fake_outputs(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]
     ]
 
 
+def define_operator(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    """Define an operator that calls keyrow, which a CUDA graph cannot capture."""
+    torch.library.define(name, schema, tags=(torch.Tag.cudagraph_unsafe,))
+    torch.library.impl(name, ("cpu", "cuda"), real)
+    torch.library.register_fake(name, fake)
+
+
+torch.library.define("keyrow::fused", _SCHEMA)
 torch.library.impl("keyrow::fused", "CompositeImplicitAutograd", _fused)
-torch.library.impl("keyrow::run", "CPU", _run)
-torch.library.register_fake("keyrow::run", fake_outputs)
+define_operator("keyrow::run", _SCHEMA, _run, fake_outputs)

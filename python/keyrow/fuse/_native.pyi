@@ -49,6 +49,7 @@ class Template(enum.Enum):
     cheapest = 0
     simd = 1
     staged = 2
+    simt = 3
 
 class Explanation:
     graph: str

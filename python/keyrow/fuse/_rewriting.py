@@ -77,7 +77,7 @@ def _replace(graph: fx.Graph, region: Region, template: str, make_call: MakeCall
 
     anchor = region.nodes[-1].next
     with graph.inserting_before(anchor):
-        inputs = [_as_node(graph, source) for source in builder.inputs]
+        inputs = [_as_node(graph, source, builder.device) for source in builder.inputs]
         call = make_call(graph, kernel, inputs)
         for i, old in enumerate(region.outputs):
             new = graph.call_function(operator.getitem, (call, i))
@@ -94,11 +94,12 @@ def _replace(graph: fx.Graph, region: Region, template: str, make_call: MakeCall
     _restore_order(graph, anchor)
 
 
-def _as_node(graph: fx.Graph, source: Any) -> Any:
+def _as_node(graph: fx.Graph, source: Any, device: torch.device | None) -> Any:
     if not isinstance(source, Carrier):
         return source
-    args = tuple(_as_node(graph, argument) for argument in source.args)
-    return graph.call_function(source.function, args, source.kwargs)
+    args = tuple(_as_node(graph, argument, device) for argument in source.args)
+    kwargs = {"dtype": source.dtype, "device": device} if source.dtype else {}
+    return graph.call_function(source.function, args, kwargs)
 
 
 def _restore_order(graph: fx.Graph, anchor: fx.Node) -> None:

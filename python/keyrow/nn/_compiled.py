@@ -4,6 +4,7 @@ A compiled graph holds only tensors. A lookup takes its handle's token, which ha
 number, and returns a ticket: a copy with a serial number, which keeps notes alive for the backward
 pass. The ticket is written back to the token, so no lookup is dropped, reordered or merged with
 another. The backward pass gives the handle a plain zero, and stashes the gradient for its hook.
+Tokens and tickets stay on the CPU, so that reading them never waits for a GPU.
 """
 
 import itertools
@@ -28,7 +29,8 @@ def is_traceable(keys: object) -> bool:
     """Tell whether these keys can go into a graph. The eager path deals with all others."""
     if not isinstance(keys, Tensor) or keys.dtype not in (torch.int64, torch.int32):
         return False
-    return keys.is_cpu and keys.layout is torch.strided and not keys.is_nested and keys.ndim < 6
+    plain = keys.layout is torch.strided and not keys.is_nested
+    return plain and (keys.is_cpu or keys.is_cuda) and keys.ndim < 6
 
 
 def traced_lookup(handle: Any, keys: Tensor, insert: bool) -> Tensor:
@@ -100,7 +102,8 @@ def _read(
     number, serial = token.tolist()[0], next(_serials)
     notes = _Notes(table_by_number(number), _core.Probe())
     table, probe = notes.table._native, notes.probe if wanted else None
-    keys = keys.to(torch.int64).contiguous()
+    # Results go where the keys are. A table on the CPU refuses keys on a GPU, as in eager mode.
+    keys = keys.to(inputs[0].device if keys.is_cpu else keys.device, torch.int64).contiguous()
     insert = insert and is_first_run(notes.table, [(keys,)])
     kernel = _kernel.kernel_for(text, template) if text else None
     needs_rows = kernel and wanted and _kernel.read_by_gradient(kernel, tuple(wanted))[0]
@@ -169,7 +172,7 @@ def _gradients(kernel: _kernel.Kernel, notes: _Notes, inputs: list[Tensor]) -> l
 def _fake_read(text: str, template: str, inputs: list[Tensor], *_: Any) -> list[Tensor]:
     rows = inputs[0]
     outputs = _kernel.fake_outputs(text, template, inputs) if text else [rows.new_empty(rows.shape)]
-    return [*outputs, rows.new_empty(2, dtype=torch.int64)]
+    return [*outputs, rows.new_empty(2, dtype=torch.int64, device="cpu")]
 
 
 def _fake_read_backward(
@@ -189,6 +192,5 @@ for _name, _rest, _real, _fake in (
     ("read", "Tensor token, Tensor keys, bool insert, bool settled", _read, _fake_read),
     ("read_backward", "int[] given, Tensor ticket", _read_backward, _fake_read_backward),
 ):
-    torch.library.define(f"keyrow::{_name}", f"({_KERNEL}, int[] wanted, {_rest}) -> Tensor[]")
-    torch.library.impl(f"keyrow::{_name}", "CPU", _real)
-    torch.library.register_fake(f"keyrow::{_name}", _fake)
+    _schema = f"({_KERNEL}, int[] wanted, {_rest}) -> Tensor[]"
+    _kernel.define_operator(f"keyrow::{_name}", _schema, _real, _fake)

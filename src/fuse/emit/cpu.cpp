@@ -10,11 +10,6 @@ namespace {
 constexpr Dim longest_unrolled_row = 128;
 constexpr double most_unrolled_cost = 1200;
 
-const char* reducer(std::optional<Op> op) {
-  if (op == Op::sum || op == Op::prod) return op == Op::sum ? "Sum" : "Prod";
-  return op == Op::max || op == Op::first_max ? "Max" : "Min";
-}
-
 class StageEmitter {
  public:
   StageEmitter(Plan& plan, const Stage& stage)
@@ -166,13 +161,8 @@ class StageEmitter {
   }
 
   std::string accumulation(const Write& write) {
-    const Expr value = write.value;
-    if (!nest_->has_row()) return ".add(" + printer_.print(value) + ");";
-    if (write.combine != Op::sum || value->op != Op::mul || !is_float(value->type)) {
-      return ".add(at, " + printer_.print(value) + ");";
-    }
-    const std::string factor = printer_.print(value->operands[0]);
-    return ".add_product(at, " + factor + ", " + printer_.print(value->operands[1]) + ");";
+    if (!nest_->has_row()) return ".add(" + printer_.print(write.value) + ");";
+    return printer_.accumulation(write, "at");
   }
 
   void store(const Write& write, const std::string& value) {
@@ -190,11 +180,9 @@ class StageEmitter {
     scopes_.close();
   }
 
-  void assign(const Write& write, Expr target, std::string value) {
-    const Dtype dtype = plan_.buffers[target->number].dtype;
-    if (dtype != target->type) value = "narrow<" + cpp_type(dtype) + ">(" + value + ")";
+  void assign(const Write& write, Expr target, const std::string& value) {
     scopes_.line(printer_.element(target) + (write.combine == Op::scatter_add ? " += " : " = ") +
-                 value + ";");
+                 printer_.narrowed(target, value) + ";");
   }
 
   Plan& plan_;
@@ -202,7 +190,7 @@ class StageEmitter {
   const Stage& stage_;
   const Nest* nest_ = nullptr;
   Scopes scopes_;
-  Printer printer_;
+  CpuPrinter printer_;
 };
 
 }  // namespace

@@ -35,12 +35,6 @@ std::string hash(std::string_view text) {
   return digits.str();
 }
 
-std::string read_file(const fs::path& path) {
-  std::ostringstream content;
-  content << std::ifstream(path, std::ios::binary).rdbuf();
-  return content.str();
-}
-
 // A file under a name of its own, which is removed unless it is published whole.
 class Draft {
  public:
@@ -188,6 +182,12 @@ void build(const Command& command, const fs::path& header, const std::string& so
 
 }  // namespace
 
+std::string read_file(const fs::path& path) {
+  std::ostringstream content;
+  content << std::ifstream(path, std::ios::binary).rdbuf();
+  return content.str();
+}
+
 std::string cache_folder() {
   if (std::string chosen = environment("KEYROW_CACHE_DIR"); !chosen.empty()) return chosen;
   if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty())
@@ -206,6 +206,24 @@ fs::path cached_library(const std::string& source, const std::string& headers,
   fs::path library = folder / (hash(toolchain + source) + ".so");
   if (!is_whole(library)) build(command, folder / (hash(toolchain) + ".h"), source, library);
   return library;
+}
+
+fs::path cached_file(const std::string& key, const std::string& headers, const std::string& extension,
+                     const std::function<std::string()>& make) {
+  fs::path file = private_folder() / (hash(hash_of_headers(headers) + key) + extension);
+  if (is_whole(file)) return file;
+  const std::string content = make();
+  const Draft draft(file);
+  draft.append(content + hash(content));
+  draft.publish();
+  return file;
+}
+
+std::string content_of(const fs::path& entry) {
+  std::string content = read_file(entry);
+  if (content.size() <= hash_length) fail<std::runtime_error>("cannot read the kernel ", entry);
+  content.resize(content.size() - hash_length);
+  return content;
 }
 
 }  // namespace keyrow::fuse

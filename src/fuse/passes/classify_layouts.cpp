@@ -15,6 +15,14 @@ bool tells(const Array& array, std::size_t axis) {
   return array.shape[axis] > 1 && !is_empty(array);
 }
 
+bool is_aligned(const Array& array, const Layout& layout) {
+  auto bits = reinterpret_cast<std::uintptr_t>(array.data);
+  for (std::size_t j = 0; !layout.compact && bit(j + 1) <= layout.varies; ++j) {
+    if (tells(array, j)) bits |= static_cast<std::size_t>(array.strides[j]) * size_of(array.dtype);
+  }
+  return bits % widest_access == 0 || is_empty(array);
+}
+
 Layout layout_of(const Array& array, Bits varies) {
   Layout layout{varies};
   std::int64_t expected = 1;
@@ -26,6 +34,7 @@ Layout layout_of(const Array& array, Bits varies) {
     }
     expected *= array.shape[j];
   }
+  layout.aligned = array.device.is_gpu() && is_aligned(array, layout);
   return layout;
 }
 
@@ -60,6 +69,7 @@ bool fits(const Storage& buffer, const Array& array) {
     // A kernel reads a broadcast axis ahead of its loop, so the element must be there.
     if (has(assumed.varies, j) ? has(zero, j) : array.shape[j] != 1 && !has(zero, j)) return false;
   }
+  if (assumed.aligned && !is_aligned(array, assumed)) return false;
   const Layout found = layout_of(array, assumed.varies);
   return (found.compact || !assumed.compact) &&
          (found.unit == assumed.unit || is_empty(array) ||

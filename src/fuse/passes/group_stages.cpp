@@ -7,10 +7,11 @@
 namespace keyrow::fuse {
 namespace {
 
+// On a GPU one warp at most runs a turn of a stage with several nests, so the turn must be short.
+constexpr double most_elements_of_a_team = 1 << 15;
+
 // The loops that stay outside of the row's.
 std::size_t outer_loops(const Nest& nest) { return std::min(nest.independent, nest.row); }
-
-bool scatters(const Nest& nest) { return nest.writes[0].combine == Op::scatter_add; }
 
 // The element that `earlier` writes of the buffer that `e` touches, or null.
 Expr written(const Nest& earlier, Expr e) {
@@ -63,7 +64,7 @@ bool indexes_rows_by(const Stage& stage, const Nest& nest, std::vector<Expr> ter
 bool merge(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
   Nest& last = stage.nests.back();
   if (last.loops != nest.loops || last.kept != nest.kept || last.row != nest.row ||
-      scatters(last) || scatters(nest) || needs(terms, last)) {
+      last.scatters() || nest.scatters() || needs(terms, last)) {
     return false;
   }
   last.writes.push_back(nest.writes[0]);
@@ -71,10 +72,26 @@ bool merge(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
   return true;
 }
 
-bool join(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
+bool suits_a_team(const Nest& nest, std::size_t shared, std::span<const std::int64_t> sizes) {
+  const auto size = [&](const Loop& loop) { return static_cast<double>(size_at(loop.size, sizes)); };
+  double elements = 1;
+  for (const Loop& loop : std::span(nest.loops).subspan(shared)) {
+    elements *= size(loop) / (loop.begin != nullptr ? std::max(size(nest.loops[0]), 1.0) : 1);
+  }
+  return !nest.scatters() && elements <= most_elements_of_a_team;
+}
+
+bool join(const Plan& plan, Stage& stage, const Nest& nest, const std::vector<Expr>& terms,
+          std::span<const std::int64_t> sizes) {
   const std::size_t shared = shareable(stage, nest, terms);
   if (shared == 0) return stage.shared == 0 && merge(stage, nest, terms);
-  if (indexes_rows_by(stage, nest, terms)) return false;
+  if (plan.device.is_gpu()) {
+    if (stage.nests.size() == 1 && merge(stage, nest, terms)) return true;
+    const auto suits = [&](const Nest& each) { return suits_a_team(each, shared, sizes); };
+    if (!suits(nest) || !std::ranges::all_of(stage.nests, suits)) return false;
+  } else if (indexes_rows_by(stage, nest, terms)) {
+    return false;
+  }
   stage.shared = shared;
   if (!merge(stage, nest, terms)) stage.nests.push_back(nest);
   return true;
@@ -87,7 +104,7 @@ void divide(Stage& stage) {
   if (nest.row < nest.independent && is_long(nest.loops[nest.row])) {
     stage.shared = nest.row + 1;
   }
-  if (stage.shared != 0 || !scatters(nest)) return;
+  if (stage.shared != 0 || !nest.scatters()) return;
   const std::vector<Expr>& at = nest.writes[0].target->operands;
   const auto index = std::ranges::find_if(at, [&](Expr e) {
     return is_index_check(e) && e->loops != 0 && nest.has_row() && !has(e->loops, nest.row);
@@ -97,22 +114,22 @@ void divide(Stage& stage) {
 
 }  // namespace
 
-void group_stages(Plan& plan, std::vector<Nest> nests) {
+void group_stages(Plan& plan, std::vector<Nest> nests, std::span<const std::int64_t> sizes) {
   for (Nest& nest : nests) {
     const std::vector<Expr> terms = nest.touched();
     auto stage = plan.stages.end();
-    if (plan.kind == Template::simd) {
+    if (plan.kind != Template::staged) {
       stage = plan.stages.begin();
       for (auto later = stage; later != plan.stages.end(); ++later) {
         if (needs(terms, *later)) stage = later;
       }
-      while (stage != plan.stages.end() && !join(*stage, nest, terms)) ++stage;
+      while (stage != plan.stages.end() && !join(plan, *stage, nest, terms, sizes)) ++stage;
     }
     if (stage != plan.stages.end()) continue;
     const std::size_t shared = outer_loops(nest);
     plan.stages.push_back({{std::move(nest)}, shared});
   }
-  std::ranges::for_each(plan.stages, divide);
+  if (!plan.device.is_gpu()) std::ranges::for_each(plan.stages, divide);
 }
 
 }  // namespace keyrow::fuse

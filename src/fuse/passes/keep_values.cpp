@@ -19,8 +19,8 @@ class Keeper {
   std::vector<bool> run() {
     for (int id = 0; id < std::ssize(kept_); ++id) {
       const Node& node = graph_[id];
-      if (plan_.kind == Template::simd && node.op == Op::gather) source(id);
-      if (plan_.kind == Template::simd && node.op == Op::view) repeated(id);
+      if (plan_.kind != Template::staged && node.op == Op::gather) source(id);
+      if (plan_.kind != Template::staged && node.op == Op::view) repeated(id);
       const bool has_loops =
           is_reduction(node.op) || node.op == Op::scatter_add || node.op == Op::spread;
       const bool computes = is_elementwise(node.op) || node.op == Op::gather;
@@ -63,7 +63,7 @@ class Keeper {
     if (nodes.empty()) return;
     // Each load in a source would be repeated for each load of it, and so on down a chain.
     const auto loads = std::ranges::count(nodes, Op::gather, [&](int id) { return graph_[id].op; });
-    kept_[x] = loads > 1 || (is_costly(x) && elements(gather) > elements(x));
+    kept_[x] = loads > 1 || (plan_.kind == Template::simd && is_costly(x) && elements(gather) > elements(x));
     if (kept_[x]) return plan_.note("computed the source %", x, " before the load %", gather);
     plan_.note("moved the source operations of %", x, " behind the load %", gather);
   }

@@ -192,7 +192,8 @@ class Lowering {
     Nest best = make(std::nullopt);
     best.cost = cost(plan_, best);
     const Write& write = best.writes[0];
-    if (write.combine && write.value->type == Dtype::int64) axes = 0;  // It has no lanes.
+    // A CPU register has no lanes of int64.
+    if (write.combine && write.value->type == Dtype::int64 && !plan_.device.is_gpu()) axes = 0;
     for (auto axis = static_cast<int>(std::bit_width(axes)); axis-- > 0;) {
       if (!has(axes, axis)) continue;
       Nest nest = make(axis);

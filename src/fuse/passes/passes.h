@@ -29,7 +29,13 @@ std::vector<Nest> lower_nests(Plan& plan, const std::vector<Bits>& varies,
                               const std::vector<bool>& kept);
 
 // Puts nests under shared outer loops wherever their reads allow.
-void group_stages(Plan& plan, std::vector<Nest> nests);
+void group_stages(Plan& plan, std::vector<Nest> nests, std::span<const std::int64_t> sizes);
+
+// For a GPU: turns each scatter whose additions may collide into a sort, and sums of its runs.
+void sort_scatters(Plan& plan);
+
+// For a GPU: sizes each stage's teams, and divides each nest among a team's threads.
+void assign_lanes(Plan& plan);
 
 // Decides where each buffer lives, and from that its strides and lifetime.
 void plan_buffers(Plan& plan);

@@ -11,13 +11,19 @@ namespace {
 void find_lifetimes(Plan& plan) {
   for (Storage& buffer : plan.buffers) buffer.first_stage = std::numeric_limits<std::size_t>::max();
   for (std::size_t s = 0; s < plan.stages.size(); ++s) {
+    const auto use = [&](std::int64_t number) {
+      Storage& buffer = plan.buffers[number];
+      buffer.first_stage = std::min(buffer.first_stage, s);
+      buffer.last_stage = s;
+    };
     for (const Nest& nest : plan.stages[s].nests) {
       for (const Expr e : nest.touched()) {
-        if (e->kind != Kind::load) continue;
-        Storage& buffer = plan.buffers[e->number];
-        buffer.first_stage = std::min(buffer.first_stage, s);
-        buffer.last_stage = s;
+        if (e->kind == Kind::load) use(e->number);
       }
+    }
+    if (const auto& sort = plan.stages[s].sort) {
+      use(sort->sorted_keys);
+      use(sort->sorted_values);
     }
   }
 }
@@ -53,13 +59,14 @@ void set_strides(Storage& buffer, Terms& terms, std::int64_t& slot) {
 void plan_buffers(Plan& plan) {
   find_lifetimes(plan);
   for (const Stage& stage : plan.stages) {
+    if (plan.device.is_gpu()) break;  // A team's threads pass values through workspaces.
     for (const Nest& nest : stage.nests) {
       for (const Write& write : nest.writes) {
         make_tile(plan.buffers[write.target->number], stage, write.target);
       }
     }
   }
-  auto slot = static_cast<std::int64_t>(plan.graph.dim_count());
+  auto slot = static_cast<std::int64_t>(plan.graph.dim_count() + plan.derived_sizes.size());
   for (Storage& buffer : plan.buffers) {
     set_strides(buffer, plan.terms, slot);
     constexpr const char* homes[] = {"", "its output", "a workspace", "a scratch tile",
@@ -67,6 +74,7 @@ void plan_buffers(Plan& plan) {
     if (buffer.place == Place::input) continue;
     plan.note("%", buffer.node, " is written to ", homes[static_cast<int>(buffer.place)]);
   }
+  plan.number_count = slot;
 }
 
 }  // namespace keyrow::fuse

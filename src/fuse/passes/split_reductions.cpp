@@ -8,7 +8,8 @@
 namespace keyrow::fuse {
 namespace {
 
-constexpr Dim parts = 128;
+constexpr Dim cpu_parts = 128;
+constexpr Dim gpu_parts = 1024;
 constexpr double largest_result = 16384;
 
 bool needs_split(const Graph& graph, const Node& node) {
@@ -21,12 +22,13 @@ bool needs_split(const Graph& graph, const Node& node) {
     if (!is_fixed(dim)) return false;  // Threads can divide that axis.
     result *= static_cast<double>(dim);
   }
-  return result <= largest_result && (!is_fixed(outer) || outer > 4 * parts);
+  return result <= largest_result && (!is_fixed(outer) || outer > 4 * cpu_parts);
 }
 
 }  // namespace
 
 void split_reductions(Plan& plan) {
+  const Dim parts = plan.device.is_gpu() ? gpu_parts : cpu_parts;
   const Graph& old = plan.graph;
   Graph graph;
   std::vector<int> ids;

@@ -13,3 +13,12 @@ foreach(isa IN LISTS KEYROW_ISAS)
     "-DOBJECTS=$<TARGET_OBJECTS:keyrow_kernels_${isa}>;$<TARGET_OBJECTS:keyrow_fuse_${isa}>"
     -P "${CMAKE_CURRENT_SOURCE_DIR}/../symbols.cmake")
 endforeach()
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_executable(fuse_simt_test simt_test.cpp $<$<BOOL:${KEYROW_CUDA}>:ptx_test.cpp>)
+  target_compile_options(fuse_simt_test PRIVATE -O0)
+  target_link_libraries(fuse_simt_test PRIVATE keyrow_simt keyrow_GTest)
+  set_target_properties(fuse_simt_test PROPERTIES ENABLE_EXPORTS ON)  # Kernels call the scheduler.
+  add_dependencies(keyrow_tests fuse_simt_test)
+  add_test(NAME fuse_simt COMMAND fuse_simt_test)
+endif()

@@ -4,30 +4,14 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <filesystem>
 #include <random>
 
-#include "keyrow/fuse.h"
+#include "private_cache.h"
 
 namespace keyrow::fuse {
 namespace {
 
-class Kernels : public testing::Test {
- protected:
-  static void SetUpTestSuite() {
-    std::string folder = testing::TempDir() + "keyrow-XXXXXX";
-    setenv("KEYROW_CACHE_DIR", mkdtemp(folder.data()), 1);
-  }
-  static void TearDownTestSuite() { std::filesystem::remove_all(cache_folder()); }
-
-  static int count(const char* extension) {
-    int files = 0;
-    for (const auto& entry : std::filesystem::directory_iterator(cache_folder())) {
-      files += entry.path().extension() == extension ? 1 : 0;
-    }
-    return files;
-  }
-};
+using Kernels = PrivateCache;
 
 // out[b] = the sum over bag b of tanh(T[id]), with its gradient for T.
 Graph pooling(Dim width) {

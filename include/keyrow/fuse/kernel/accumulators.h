@@ -7,38 +7,16 @@
 
 namespace keyrow::fuse::kernel::inline KEYROW_TARGET {
 
-struct Sum {
-  template <class T>
-  static constexpr T neutral = 0;
-  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return a + b; }
-  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_sum(lanes)); }
-};
+KEYROW_INLINE auto over_lanes(Sum, const auto& lanes) { return first_lane(reduce_sum(lanes)); }
+KEYROW_INLINE auto over_lanes(Max, const auto& lanes) { return first_lane(reduce_max(lanes)); }
+KEYROW_INLINE auto over_lanes(Min, const auto& lanes) { return first_lane(reduce_min(lanes)); }
 
-struct Prod {
-  template <class T>
-  static constexpr T neutral = 1;
-  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return a * b; }
-  template <class V>
-  static KEYROW_INLINE auto of(const V& lanes) {
-    typename V::data_type product = 1;
-    for (Index k = 0; k < lanes_of<V>; ++k) product *= pack(lanes)[k];
-    return product;
-  }
-};
-
-struct Max {
-  template <class T, class Limits = std::numeric_limits<T>>
-  static constexpr T neutral = Limits::has_infinity ? -Limits::infinity() : Limits::min();
-  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return maximum(a, b); }
-  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_max(lanes)); }
-};
-
-struct Min {
-  template <class T, class Limits = std::numeric_limits<T>>
-  static constexpr T neutral = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  static KEYROW_INLINE auto of(const auto& a, const auto& b) { return minimum(a, b); }
-  static KEYROW_INLINE auto of(const auto& lanes) { return first_lane(reduce_min(lanes)); }
-};
+template <class V>
+KEYROW_INLINE auto over_lanes(Prod, const V& lanes) {
+  typename V::data_type product = 1;
+  for (Index k = 0; k < lanes_of<V>; ++k) product *= pack(lanes)[k];
+  return product;
+}
 
 // An accumulator for each element of a row of `size`, which is at most `Size`.
 template <class Reduce, class T, Index Size>
@@ -117,9 +95,9 @@ class Total {
     if constexpr (Size == 1) {
       return scalar_;
     } else if constexpr (Size < block) {
-      return Reduce::of(lanes_);
+      return over_lanes(Reduce{}, lanes_);
     } else {
-      return Reduce::of(Reduce::of(lanes_), scalar_);
+      return Reduce::of(over_lanes(Reduce{}, lanes_), scalar_);
     }
   }
 

@@ -1,0 +1,189 @@
+#include "fuse/emit/simt.h"
+
+#include "fuse/emit/simt_printer.h"
+
+namespace keyrow::fuse {
+namespace {
+
+// Unrolling a thread's innermost loop puts that many turns' loads in flight. A costly turn has
+// enough to do without, and would run out of registers.
+constexpr int turns_in_flight = 4;
+constexpr int most_unrolled_cost = 200;
+
+template <class... Pieces>
+std::string join(const Pieces&... pieces) {
+  std::ostringstream text;
+  (text << ... << pieces);
+  return text.str();
+}
+
+class StageEmitter {
+ public:
+  StageEmitter(Plan& plan, const Stage& stage) : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
+
+  std::string run(std::size_t number) {
+    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(256) stage", number, "(const Launch launch) {"));
+    scopes_.line("Faults faults;");
+    open_items();
+    for (const Nest& nest : stage_.nests) {
+      if (nest_ != nullptr) scopes_.line(join("__syncwarp(peers<", stage_.team - 1, ">());"));
+      nest_ = &nest;
+      printer_.row = nest.row;
+      printer_.width = nest.lanes.width;
+      open_loops(0, nest.kept);
+      store(nest.kept < nest.loops.size() ? reduce() : Names{});
+      scopes_.close_to(2);
+    }
+    scopes_.close();
+    scopes_.line("faults.report(launch.failed, launch.record);");
+    return scopes_.take();
+  }
+
+ private:
+  using Names = std::vector<std::string>;
+
+  // The bits of a thread's number that say its lane, and its slice.
+  [[nodiscard]] unsigned lane_bits() const { return nest_->lanes.count - 1; }
+  [[nodiscard]] unsigned slice_bits() const { return stage_.team - nest_->lanes.count; }
+  // Those in which threads differ that work on different turns of these loops.
+  [[nodiscard]] unsigned bits_of(std::size_t first, std::size_t last) const {
+    const auto among = [&](std::size_t loop) { return loop >= first && loop < last; };
+    return (among(nest_->row) ? lane_bits() : 0) | (among(nest_->lanes.sliced) ? slice_bits() : 0);
+  }
+
+  void open_items() {
+    const std::size_t row = stage_.nests[0].row;
+    std::string head = join("for (Index item = first_item(", stage_.team, "); item < ", printer_.variable(stage_.items),
+                            "; item += team_count(", stage_.team, ")) {\n  Index rest = item;");
+    for (std::size_t i = stage_.shared; i-- > 0;) {
+      head += join("\n  const Index ", i == row ? "turn" : join("i", i), " = ",
+                   i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
+    }
+    scopes_.open(head, (bit(stage_.shared) - 1) & ~bit(row));
+  }
+
+  [[nodiscard]] std::string unrolling(std::size_t loop) const {
+    int cost = 0;
+    for (const Expr e : nest_->touched()) {
+      if (!has(e->loops, loop) || e->operands.empty()) continue;
+      cost += facts(e->op).cost * static_cast<int>(has(e->loops, nest_->row) ? nest_->lanes.width : 1);
+    }
+    // A row that a thread covers in one turn is no loop.
+    const Lanes& lanes = nest_->lanes;
+    const std::size_t last = nest_->loops.size() - 1;
+    const Dim size = nest_->loops[last].size;
+    const bool one_turn = last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
+    const bool innermost = loop == last || (loop + 1 == last && one_turn);
+    return join("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1, "\n");
+  }
+
+  void open_loops(std::size_t first, std::size_t last) {
+    const Lanes& lanes = nest_->lanes;
+    for (std::size_t i = first; i < last; ++i) {
+      if (i < stage_.shared && i != nest_->row) continue;
+      const Loop& loop = nest_->loops[i];
+      std::string begin = loop.begin != nullptr ? printer_.print(loop.begin) : "0";
+      const std::string end = printer_.variable(loop.end != nullptr ? loop.end : terms_.size(loop.size));
+      if (i == nest_->row) {
+        open_packs(begin, end);
+        continue;
+      }
+      const unsigned slices = i == lanes.sliced ? stage_.team / lanes.count : 1;
+      if (slices > 1) begin += join(" + slice(", lanes.count, ", ", stage_.team, ")");
+      scopes_.open(join(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end, "; i", i, " += ", slices, ") {"), bit(i));
+    }
+  }
+
+  void open_packs(const std::string& begin, const std::string& end) {
+    const Loop& loop = nest_->loops[nest_->row];
+    const Dim step = Dim{nest_->lanes.count} * nest_->lanes.width;
+    const std::string mine = join("lane(", nest_->lanes.count, ") * ", nest_->lanes.width);
+    const std::string start = join("const Index k = turn * ", step, " + ", mine, ";");
+    std::string head = unrolling(nest_->row);
+    if (nest_->row < stage_.shared) {
+      head = join("if (", start, " k < ", end, ") {");
+    } else if (is_fixed(loop.size) && loop.begin == nullptr) {
+      // Counted in turns, so that the compiler knows how many there are.
+      head += join("for (Index turn = 0; turn < ", (loop.size + step - 1) / step, "; ++turn) {\n  ", start);
+      if (loop.size % step != 0) head += join("\n  if (k >= ", end, ") break;");
+    } else {
+      head += join("for (Index k = ", begin, " + ", mine, "; k < ", end, "; k += ", step, ") {");
+    }
+    scopes_.open(head, bit(lane_loop));
+  }
+
+  void open_elements() {
+    scopes_.open(join("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width, "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
+                 bit(nest_->row));
+  }
+
+  // Returns each write's result.
+  Names reduce() {
+    const bool across_rows = nest_->row < nest_->kept;
+    const std::string at = across_rows ? "j" : "0";
+    Names totals;
+    for (const Write& write : nest_->writes) {
+      scopes_.line(join("Totals<", reducer(write.combine), ", ", cpp_type(write.value->type), ", ",
+                        across_rows ? nest_->lanes.width : 1, "> ", totals.emplace_back(printer_.new_name()), ";"));
+    }
+    const std::size_t depth = scopes_.depth();
+    open_loops(nest_->kept, nest_->loops.size());
+    if (nest_->has_row()) open_elements();
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      scopes_.line(totals[i] + printer_.accumulation(nest_->writes[i], at));
+    }
+    scopes_.close_to(depth);
+    const unsigned bits = bits_of(nest_->kept, nest_->loops.size());
+    for (std::string& total : totals) {
+      if (bits != 0) scopes_.line(join(total, ".combine<", bits, ">();"));
+      total += ".at[" + at + "]";
+    }
+    return totals;
+  }
+
+  // Stores the totals, or with none the writes' own values.
+  void store(const Names& totals) {
+    const unsigned alike = (stage_.team - 1) & ~bits_of(0, nest_->kept);
+    if (alike != 0) scopes_.open(join("if (leads<", alike, ">()) {"));
+    Names packs;
+    for (const Write& write : nest_->writes) {
+      packs.push_back(printer_.is_packed(write.target) ? printer_.new_name() : "");
+      if (packs.back().empty()) continue;
+      scopes_.line(join("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width, "> ", packs.back(), ";"));
+    }
+    const std::size_t depth = scopes_.depth();
+    if (nest_->row < nest_->kept) open_elements();
+    for (std::size_t i = 0; i < packs.size(); ++i) {
+      const auto& [target, own, combine] = nest_->writes[i];
+      std::string value = totals.empty() ? printer_.print(own) : totals[i];
+      if (combine == Op::scatter_add) value = join(printer_.print(target), " + (", value, ")");
+      const std::string place = packs[i].empty() ? printer_.element(target) : packs[i] + ".at[j]";
+      scopes_.line(join(place, " = ", printer_.narrowed(target, value), ";"));
+    }
+    scopes_.close_to(depth);
+    for (std::size_t i = 0; i < packs.size(); ++i) {
+      if (packs[i].empty()) continue;
+      const Expr target = nest_->writes[i].target;
+      scopes_.line(join("store<", printer_.alignment(target), ">(", printer_.row_start(target), " + k, ", packs[i], ");"));
+    }
+  }
+
+  Terms& terms_;
+  const Stage& stage_;
+  const Nest* nest_ = nullptr;
+  Scopes scopes_;
+  SimtPrinter printer_;
+};
+
+}  // namespace
+
+std::string emit_simt(Plan& plan) {
+  std::string source = join("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n", "using Launch = GpuLaunch<",
+                            plan.buffers.size(), ", ", std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
+  for (std::size_t i = 0; i < plan.stages.size(); ++i) {
+    source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
+  }
+  return source + "}\n";
+}
+
+}  // namespace keyrow::fuse

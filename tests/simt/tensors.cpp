@@ -1,0 +1,78 @@
+// Makes PyTorch's CPU tensors look like CUDA tensors to the bindings. Each is copied to the pretend
+// GPU on its way in, and each result back on its way out.
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "runtime/cuda/call.h"
+
+namespace {
+
+constexpr keyrow::Device gpu{0};
+constexpr std::size_t most_arguments = 32;
+
+DLPackExchangeAPI pytorch;
+
+std::size_t extent(const DLTensor& tensor) {
+  std::int64_t elements = 1;
+  for (int j = 0; j < tensor.ndim; ++j) {
+    if (tensor.shape[j] == 0) return 0;
+    elements += (tensor.shape[j] - 1) * tensor.strides[j];
+  }
+  return elements * tensor.dtype.bits / 8;
+}
+
+int upload(void* object, DLTensor* tensor) {
+  if (pytorch.dltensor_from_py_object_no_sync(object, tensor) != 0) return -1;
+  tensor->device = {kDLCUDA, gpu.gpu};
+  const std::size_t bytes = extent(*tensor);
+  if (bytes == 0) return 0;
+  static auto& copies = *new std::deque<keyrow::cuda::Array<std::byte>>;
+  const auto* const from = static_cast<const std::byte*>(tensor->data) + tensor->byte_offset;
+  tensor->byte_offset = reinterpret_cast<std::uintptr_t>(from) % 16;  // As badly aligned as it was.
+  keyrow::cuda::Call call(gpu);
+  std::byte* const to = copies.emplace_back(call.take_lasting<std::byte>(tensor->byte_offset + bytes)).data();
+  call.copy(to + tensor->byte_offset, from, bytes);
+  tensor->data = to;
+  if (copies.size() > most_arguments) copies.pop_front();
+  return 0;
+}
+
+struct Download {
+  DLManagedTensorVersioned managed;
+  DLManagedTensorVersioned* original;
+  std::vector<std::byte> bytes;
+};
+
+int download(DLManagedTensorVersioned* result, void** object) {
+  const DLTensor& tensor = result->dl_tensor;
+  if (tensor.device.device_type != kDLCUDA) return pytorch.managed_tensor_to_py_object_no_sync(result, object);
+  auto* const copy = new Download{*result, result, std::vector<std::byte>(extent(tensor))};
+  keyrow::cuda::Call(gpu).copy(copy->bytes.data(), static_cast<const std::byte*>(tensor.data), copy->bytes.size());
+  copy->managed.dl_tensor.data = copy->bytes.data();
+  copy->managed.dl_tensor.device = {kDLCPU, 0};
+  copy->managed.manager_ctx = copy;
+  copy->managed.deleter = [](DLManagedTensorVersioned* self) {
+    const std::unique_ptr<Download> done(static_cast<Download*>(self->manager_ctx));
+    done->original->deleter(done->original);
+  };
+  return pytorch.managed_tensor_to_py_object_no_sync(&copy->managed, object);
+}
+
+}  // namespace
+
+// Takes PyTorch's table of DLPack functions, and returns one to put in its place.
+extern "C" [[gnu::visibility("default")]] const DLPackExchangeAPI* keyrow_simt_exchange(const DLPackExchangeAPI* real) {
+  static DLPackExchangeAPI pretend;
+  pretend = pytorch = *real;
+  pretend.dltensor_from_py_object_no_sync = upload;
+  pretend.managed_tensor_to_py_object_no_sync = download;
+  pretend.current_work_stream = [](DLDeviceType, std::int32_t, void** stream) {
+    *stream = &pretend;  // Any but the default stream.
+    return 0;
+  };
+  return &pretend;
+}
