@@ -1,6 +1,7 @@
 #include "fuse/emit/simt.h"
 
 #include "fuse/emit/simt_printer.h"
+#include "runtime/cuda/driver.h"
 
 namespace keyrow::fuse {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 // enough to do without, and would run out of registers.
 constexpr int turns_in_flight = 4;
 constexpr int most_unrolled_cost = 200;
+// Of a multiprocessor. Left to choose, ptxas spills a few registers to fit one block more.
+constexpr int least_blocks = 2;
 
 template <class... Pieces>
 std::string join(const Pieces&... pieces) {
@@ -22,7 +25,7 @@ class StageEmitter {
   StageEmitter(Plan& plan, const Stage& stage) : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
 
   std::string run(std::size_t number) {
-    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(256) stage", number, "(const Launch launch) {"));
+    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads, ", ", least_blocks, ") stage", number, "(const Launch launch) {"));
     scopes_.line("Faults faults;");
     open_items();
     for (const Nest& nest : stage_.nests) {
@@ -53,7 +56,7 @@ class StageEmitter {
 
   void open_items() {
     const std::size_t row = stage_.nests[0].row;
-    std::string head = join("for (Index item = first_item(", stage_.team, "); item < ", printer_.variable(stage_.items),
+    std::string head = join("#pragma unroll 1\nfor (Index item = first_item(", stage_.team, "); item < ", printer_.variable(stage_.items),
                             "; item += team_count(", stage_.team, ")) {\n  Index rest = item;");
     for (std::size_t i = stage_.shared; i-- > 0;) {
       head += join("\n  const Index ", i == row ? "turn" : join("i", i), " = ",

@@ -1,4 +1,5 @@
 // What Python cannot see of a call on the pretend GPU. Its tests cover the operations there.
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -42,7 +43,8 @@ class OnGpu : public PrivateCache {
     try {
       program(inputs);
     } catch (const std::logic_error& error) {
-      return error.what();
+      const std::string text = error.what();
+      return text.substr(0, text.find(", at node"));
     }
     return "none";
   }
@@ -113,15 +115,15 @@ TEST_F(OnGpu, TheScheduleChangesNoBitAndNoError) {
   for (int seed = 0; seed < 4; ++seed) {
     simt::seed_schedules(seed);
     EXPECT_EQ(download(backward(inputs).at(0)), first);
-    EXPECT_TRUE(error_of(forward, {inputs[0], ids(keys), inputs[2]}).starts_with("index 1099511627776 is out of range for size 7"));
+    EXPECT_EQ(error_of(forward, {inputs[0], ids(keys), inputs[2]}), "index 1099511627776 is out of range for size 7");
   }
 }
 
 TEST_F(OnGpu, AnEmptySourceIsNotRead) {
   const std::vector<Array> inputs{floats(0), ids({-2, 0}), ids({0}), floats(1)};
   const std::string expected = "index -2 is out of range for size 0";
-  EXPECT_TRUE(error_of(Program(pooling()), {inputs.begin(), inputs.end() - 1}).starts_with(expected));
-  EXPECT_TRUE(error_of(Program(gradient(pooling(), {0}, {0})), inputs).starts_with(expected));
+  EXPECT_EQ(error_of(Program(pooling()), {inputs.begin(), inputs.end() - 1}), expected);
+  EXPECT_EQ(error_of(Program(gradient(pooling(), {0}, {0})), inputs), expected);
 }
 
 TEST_F(OnGpu, DevicesDoNotMix) {

@@ -5,7 +5,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-TEMPLATES = ("simd", "staged")
+TEMPLATES = ("simd", "staged")  # gpu_tensors.py puts "simt" first.
 
 
 def fused(fn, template="cheapest", **options):
@@ -35,7 +35,8 @@ def results(fn, args):
     if not roots:
         return outputs
     generator = torch.Generator().manual_seed(0)
-    seeds = [(torch.randint(-4, 5, y.shape, generator=generator) / 4).to(y.dtype) for y in roots]
+    draws = [torch.randint(-4, 5, y.shape, generator=generator, device="cpu") for y in roots]
+    seeds = [(draw / 4).to(y) for draw, y in zip(draws, roots, strict=True)]
     return outputs + list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
 
 

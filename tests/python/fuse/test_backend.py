@@ -24,7 +24,7 @@ def attention_inputs(batch, length=7, dim=20, trains=True):
 
 
 def kernel_files():
-    return set(Path(os.environ["KEYROW_CACHE_DIR"]).glob("*.so"))
+    return set(Path(os.environ["KEYROW_CACHE_DIR"]).iterdir())
 
 
 class Model(torch.nn.Module):
@@ -125,8 +125,8 @@ def test_nothing_is_fused_across_a_write():
 
     table, ids = torch.randn(9, 8), torch.randint(8, (4, 3))
     wanted = fn(table.clone(), ids.clone())
-    assert len(keyrow.explain(fn, table.clone(), ids.clone(), template="simd").kernels) == 2
-    found = torch.compile(fn, backend="keyrow", options={"template": "simd"})(table, ids)
+    assert len(keyrow.explain(fn, table.clone(), ids.clone(), template=TEMPLATES[0]).kernels) == 2
+    found = torch.compile(fn, backend="keyrow", options={"template": TEMPLATES[0]})(table, ids)
     torch.testing.assert_close(found, wanted)
 
 
@@ -221,23 +221,30 @@ def test_numbers_that_change():
 )
 def test_what_it_cannot_do_is_left_alone(fn):
     table, ids, _ = attention_inputs(4)
-    assert not keyrow.explain(fn, table, ids.abs() % 50, template="simd").kernels
+    assert not keyrow.explain(fn, table, ids.abs() % 50, template=TEMPLATES[0]).kernels
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_explain(template):
     report = keyrow.explain(attention, *attention_inputs(4), template=template)
     (kernel,) = report.kernels
-    assert (kernel.template, kernel.stages == 1) == (template, template == "simd")
-    assert all(part in str(report) for part in ("= gather", "is dense", template, "each_strip"))
+    assert (kernel.template, kernel.stages == 1) == (template, template != "staged")
+    code = "each_strip" if "simd" in TEMPLATES else "__global__"
+    assert all(part in str(report) for part in ("= gather", "is dense", template, code))
 
 
 @pytest.mark.parametrize(("width", "rewrite"), [(4, "behind the load"), (400, "before the load")])
 def test_source_operations_move_unless_the_output_is_larger(width, rewrite):
     args = (torch.randn(8, 40), torch.randint(40, (8, width)))
+    rewrite = rewrite if "simd" in TEMPLATES else "behind the load"
     assert rewrite in str(keyrow.explain(lambda x, i: x.exp().gather(1, i), *args))
 
 
 def test_an_unknown_template_is_refused():
-    with pytest.raises(Exception, match='template must be "cheapest", "simd" or "staged"'):
-        fused(attention, "simt")(*attention_inputs(4))
+    with pytest.raises(Exception, match='template must be "cheapest", "simd", "simt" or'):
+        fused(attention, "sk")(*attention_inputs(4))
+
+
+def test_the_template_of_another_device_is_refused():
+    with pytest.raises(ValueError, match="simd is for the CPU and simt for a GPU"):
+        fused(attention, "simt" if "simd" in TEMPLATES else "simd")(*attention_inputs(4))

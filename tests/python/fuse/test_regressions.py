@@ -179,6 +179,14 @@ def test_broadcasts(axes, template):
     assert_matches(fn, args, fused(fn, template))
 
 
+def test_alignment_changes_no_bit(template):
+    """The kernel for aligned rows must not serve the others."""
+    compiled = fused(lambda t, i: (t[i] * t[i]).sum(2), template, dynamic=False)
+    table, i = floats(20, 64), ids(20, 6, 5)
+    shifted = torch.cat([floats(1), table.flatten()])[1:].view(20, 64)
+    assert torch.equal(compiled(table, i), compiled(shifted, i))
+
+
 def test_two_input_index_with_a_reduce(template):
     """The index's inputs have no buffer of their own, while the reduction has one."""
 

@@ -27,7 +27,7 @@ KEYROW_INLINE int32_t truth(bool holds) { return holds ? 1 : 0; }
 template <class T>
 inline constexpr T highest = static_cast<T>(~0ULL >> (65 - (8 * sizeof(T))));
 template <>
-inline constexpr float highest<float> = __builtin_huge_valf();
+inline constexpr float highest<float> = __builtin_bit_cast(float, 0x7F800000U);
 template <class T>
 inline constexpr T lowest = -highest<T> - 1;
 

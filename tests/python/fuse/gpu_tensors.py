@@ -1,0 +1,28 @@
+"""A pytest plugin that runs the fuser's tests on a GPU. It goes with `-p on_gpu`.
+
+With `--simt`, each tensor crosses to the pretend GPU when keyrow takes it, and each result back.
+"""
+
+import ctypes
+
+import fusing
+import torch
+
+NAME = b"dlpack_exchange_api"
+
+
+def pytest_configure(config):
+    fusing.TEMPLATES = ("simt", "staged")
+    if file := config.getoption("--simt"):
+        cross_to_the_pretend_gpu(file)
+    else:
+        torch.set_default_device("cuda")
+
+
+def cross_to_the_pretend_gpu(module_file):
+    address, text, capsule = ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object
+    unwrap = ctypes.PYFUNCTYPE(address, capsule, text)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    wrap = ctypes.PYFUNCTYPE(capsule, address, text, address)(("PyCapsule_New", ctypes.pythonapi))
+    pretend = ctypes.CFUNCTYPE(address, address)(("keyrow_simt_exchange", ctypes.CDLL(module_file)))
+    real = unwrap(torch.Tensor.__dlpack_c_exchange_api__, NAME)
+    torch.Tensor.__dlpack_c_exchange_api__ = wrap(pretend(real), NAME, None)
