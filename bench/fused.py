@@ -24,15 +24,18 @@ BACKENDS = ("keyrow", "inductor")
 
 
 def step(fn: Function, floats: list[Tensor], seed: Tensor | None, ids: list[Tensor]) -> Any:
-    """Return the output, or given the output's gradient, those of the inputs."""
+    """Return the output, or given the output's gradient, those of the inputs, once it is ready."""
     output = fn(*floats, *ids)
-    return output if seed is None else torch.autograd.grad(output, floats, seed)
+    result = output if seed is None else torch.autograd.grad(output, floats, seed)
+    if output.is_cuda:
+        torch.cuda.synchronize(output.device)
+    return result
 
 
-def measure(case: Case, trains: bool, rounds: int) -> dict[str, float]:
+def measure(case: Case, trains: bool, rounds: int, device: str) -> dict[str, float]:
     """Return each contender's median, in milliseconds."""
     torch._dynamo.reset()
-    floats, ids = case.floats(trains), case.draw()
+    floats, ids = case.floats(trains, device), case.draw(device)
     seed = torch.randn_like(case.fn(*floats, *ids)) if trains else None
     functions = {name: torch.compile(_copy(case.fn), backend=name) for name in BACKENDS}
     runs = {name: partial(step, fn, floats, seed) for name, fn in functions.items()}
@@ -48,7 +51,7 @@ def measure(case: Case, trains: bool, rounds: int) -> dict[str, float]:
     start = time.perf_counter()
     runs["keyrow"](ids)
     calls = min(200, math.ceil(2e-3 / (time.perf_counter() - start)))
-    return {name: t["median"] for name, t in race(runs, case.draw, rounds, calls).items()}
+    return {name: t["median"] for name, t in race(runs, partial(case.draw, device), rounds, calls).items()}
 
 
 def _copy(fn: Function) -> Function:
@@ -60,27 +63,26 @@ def _as_tuple(result: Any) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def first_calls(backend: str, names: list[str]) -> dict[str, float]:
+def first_calls(backend: str, names: list[str], device: str) -> dict[str, float]:
     """Return each graph's first call, in milliseconds. Only the first graph finds no cache."""
     times = {}
     torch.compile(lambda x: x + 1, backend="eager")(torch.zeros(1))  # Both pay for Dynamo's start.
     for name in names:
         case = (ROWS | OTHERS)[name]
-        args = (*case.floats(False), *case.draw())
+        args = (*case.floats(False, device), *case.draw(device))
         start = time.perf_counter()
         torch.compile(case.fn, backend=backend)(*args)
         times[name] = (time.perf_counter() - start) * 1e3
     return times
 
 
-def compile_times(names: list[str]) -> dict[str, dict[str, float]]:
+def compile_times(names: list[str], device: str) -> dict[str, dict[str, float]]:
     times = {}
     for backend in BACKENDS:
         with tempfile.TemporaryDirectory() as folder:
-            caches = ("KEYROW_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR")
-            code = (
-                f"import fused, json; print(json.dumps(fused.first_calls({backend!r}, {names!r})))"
-            )
+            caches = ("KEYROW_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
+            call = f"fused.first_calls({backend!r}, {names!r}, {device!r})"
+            code = f"import fused, json; print(json.dumps({call}))"
             output = subprocess.check_output(
                 [sys.executable, "-c", code],
                 cwd=Path(__file__).parent,
@@ -111,21 +113,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)}; all by default")
     parser.add_argument("--match", default="", help="only the graphs whose name has this text")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--output", type=Path, default=Path("build/bench/fused.json"))
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part named {unknown.pop()}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch sees no CUDA device")
 
     results = {}
     for part in options.parts or parts:
         cases = OTHERS if part.startswith("others") else ROWS
         names = [name for name in cases if options.match in name]
         if part == "compile":
-            results[part] = table("first call", compile_times(names).items())
+            results[part] = table("first call", compile_times(names, options.device).items())
         else:
             trains = part.endswith("training")
-            rows = ((name, measure(cases[name], trains, options.rounds)) for name in names)
+            rows = ((name, measure(cases[name], trains, options.rounds, options.device)) for name in names)
             results[part] = table(part, rows)
     options.output.parent.mkdir(parents=True, exist_ok=True)
     options.output.write_text(json.dumps(results, indent=1))

@@ -23,12 +23,13 @@ class Case:
     axis: int = 0
     more: Callable[[], list[Tensor]] = list
 
-    def floats(self, trains: bool) -> list[Tensor]:
+    def floats(self, trains: bool, device: str) -> list[Tensor]:
         shapes = (self.source, *self.sides)
-        return [torch.randn(shape).to(self.dtype).requires_grad_(trains) for shape in shapes]
+        return [torch.randn(shape).to(device, self.dtype).requires_grad_(trains) for shape in shapes]
 
-    def draw(self) -> list[Tensor]:
-        return [torch.randint(self.source[self.axis], self.ids, dtype=self.id_dtype), *self.more()]
+    def draw(self, device: str) -> list[Tensor]:
+        ids = torch.randint(self.source[self.axis], self.ids, dtype=self.id_dtype)
+        return [x.to(device) for x in (ids, *self.more())]
 
 
 def scaled_sum(t: Tensor, bias: Tensor, scale: Tensor, i: Tensor) -> Tensor:

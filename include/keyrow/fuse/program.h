@@ -24,6 +24,8 @@ struct Array {
   std::array<std::int64_t, max_rank> shape{};
   std::array<std::int64_t, max_rank> strides{};
   Device device;
+  // As indices they are known to be valid, so a call on a GPU need not wait to hear of a bad one.
+  bool trusted = false;
 };
 
 // A row-major output. One on a GPU is ready in the order of the call's stream.

@@ -76,6 +76,7 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
   Output<std::uint32_t> numbers(kind, keys.span().size());
   std::vector<Array> inputs = to_arrays(others);
   inputs.insert(inputs.begin(), Array(numbers.span.data(), fuse::Dtype::uint32, shape, {}, device));
+  inputs[0].trusted = true;
   const auto rows_at = [&](const void* values, Dtype dtype, std::size_t count) {
     const auto stored = dtype == Dtype::float32   ? fuse::Dtype::float32
                         : dtype == Dtype::float16 ? fuse::Dtype::float16

@@ -1,5 +1,6 @@
 #include "fuse/executable.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "fuse/cuda/loader.h"
@@ -14,6 +15,15 @@ namespace {
 using kernel::FaultRecord;
 
 constexpr std::int64_t most_sorted = (std::int64_t{1} << 31) - 1;
+
+// Whether the check is of a gather whose only index is a trusted input.
+bool is_needless(const Graph& graph, const Check& check, std::span<const Array> inputs) {
+  const Node& node = graph[check.node];
+  if (node.op != Op::gather || node.operands.size() != 2) return false;
+  const Node* index = &graph[node.operands[1]];
+  while (index->op == Op::view) index = &graph[index->operands[0]];
+  return index->op == Op::input && inputs[index->number].trusted;
+}
 
 class Call {
  public:
@@ -41,7 +51,6 @@ class Call {
 
   // The call's one wait.
   void confirm() {
-    if (plan_.checks.empty()) return;
     call_.check(failed(), [this](std::uint32_t any) {
       if (any != 0) report();
     });
@@ -117,7 +126,8 @@ class GpuExecutable final : public Executable {
     Frame frame(plan_, inputs, std::move(sizes));
     Call call(frame);
     for (std::size_t i = 0; i < stages_.size(); ++i) call.run(i, stages_[i]);
-    call.confirm();
+    const auto needless = [&](const Check& check) { return is_needless(plan_.graph, check, inputs); };
+    if (!std::ranges::all_of(plan_.checks, needless)) call.confirm();
     return frame.results();
   }
 

@@ -6,12 +6,12 @@
 namespace keyrow::fuse {
 namespace {
 
-// Unrolling a thread's innermost loop puts that many turns' loads in flight. A costly turn has
+// Unrolling a reduction's innermost loop puts that many turns' loads in flight. A costly turn has
 // enough to do without, and would run out of registers.
 constexpr int turns_in_flight = 4;
 constexpr int most_unrolled_cost = 200;
-// Of a multiprocessor. Left to choose, ptxas spills a few registers to fit one block more.
-constexpr int least_blocks = 2;
+// On a multiprocessor. Left to choose, ptxas saves registers by spilling and by waiting for each load.
+constexpr int least_blocks = 1;
 
 template <class... Pieces>
 std::string join(const Pieces&... pieces) {
@@ -66,17 +66,18 @@ class StageEmitter {
   }
 
   [[nodiscard]] std::string unrolling(std::size_t loop) const {
+    if (loop < nest_->kept) return "#pragma unroll 1\n";  // No load may pass its stores.
     int cost = 0;
     for (const Expr e : nest_->touched()) {
       if (!has(e->loops, loop) || e->operands.empty()) continue;
       cost += facts(e->op).cost * static_cast<int>(has(e->loops, nest_->row) ? nest_->lanes.width : 1);
     }
-    // A row that a thread covers in one turn is no loop.
+    // A row that a thread covers in two turns does not count as a loop.
     const Lanes& lanes = nest_->lanes;
     const std::size_t last = nest_->loops.size() - 1;
     const Dim size = nest_->loops[last].size;
-    const bool one_turn = last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
-    const bool innermost = loop == last || (loop + 1 == last && one_turn);
+    const bool is_short = last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
+    const bool innermost = loop == last || (loop + 1 == last && is_short);
     return join("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1, "\n");
   }
 

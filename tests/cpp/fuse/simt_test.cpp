@@ -77,14 +77,17 @@ TEST_F(OnGpu, ASteadyCallWaitsOnceAndAllocatesNothing) {
   EXPECT_EQ(simt::ledger().allocations, before.allocations);
 }
 
-TEST_F(OnGpu, AGraphWithNoCheckNeverWaits) {
+TEST_F(OnGpu, TrustedIndicesNeedNoWait) {
   Graph graph;
-  output(input(graph, Dtype::float32, {any, width}) * 2);
-  const Array x = floats(5);
+  const Value table = input(graph, Dtype::float32, {any, width});
+  output(take(table, {input(graph, Dtype::int64, {any})}));
+  const std::vector<float> row(width, 7);
+  Array inputs[] = {upload(row, Dtype::float32, {1, width}), ids({0})};
+  inputs[1].trusted = true;
   const std::size_t waits = simt::ledger().waits;
-  const Result doubled = Program(graph)({&x, 1}).at(0);
+  const Result found = Program(graph)(inputs).at(0);
   EXPECT_EQ(simt::ledger().waits, waits);
-  EXPECT_EQ(doubled.device, gpu);
+  EXPECT_EQ(download(found), row);
 }
 
 // Runs of each length around a chunk's, which start at each kind of place in one.
