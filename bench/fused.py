@@ -51,7 +51,10 @@ def measure(case: Case, trains: bool, rounds: int, device: str) -> dict[str, flo
     start = time.perf_counter()
     runs["keyrow"](ids)
     calls = min(200, math.ceil(2e-3 / (time.perf_counter() - start)))
-    return {name: t["median"] for name, t in race(runs, partial(case.draw, device), rounds, calls).items()}
+    return {
+        name: t["median"]
+        for name, t in race(runs, partial(case.draw, device), rounds, calls).items()
+    }
 
 
 def _copy(fn: Function) -> Function:
@@ -130,7 +133,10 @@ def main() -> None:
             results[part] = table("first call", compile_times(names, options.device).items())
         else:
             trains = part.endswith("training")
-            rows = ((name, measure(cases[name], trains, options.rounds, options.device)) for name in names)
+            rows = (
+                (name, measure(cases[name], trains, options.rounds, options.device))
+                for name in names
+            )
             results[part] = table(part, rows)
     options.output.parent.mkdir(parents=True, exist_ok=True)
     options.output.write_text(json.dumps(results, indent=1))

@@ -25,7 +25,9 @@ class Case:
 
     def floats(self, trains: bool, device: str) -> list[Tensor]:
         shapes = (self.source, *self.sides)
-        return [torch.randn(shape).to(device, self.dtype).requires_grad_(trains) for shape in shapes]
+        return [
+            torch.randn(shape).to(device, self.dtype).requires_grad_(trains) for shape in shapes
+        ]
 
     def draw(self, device: str) -> list[Tensor]:
         ids = torch.randint(self.source[self.axis], self.ids, dtype=self.id_dtype)

@@ -11,7 +11,8 @@ class Executable {
   virtual ~Executable() = default;
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
-  virtual std::vector<Result> run(std::span<const Array> inputs, std::vector<std::int64_t> sizes) const = 0;
+  virtual std::vector<Result> run(std::span<const Array> inputs,
+                                  std::vector<std::int64_t> sizes) const = 0;
 
  protected:
   Plan plan_;

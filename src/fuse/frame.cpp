@@ -5,7 +5,10 @@
 namespace keyrow::fuse {
 
 Frame::Frame(const Plan& plan, std::span<const Array> inputs, std::vector<std::int64_t> sizes)
-    : plan(plan), numbers(std::move(sizes)), pointers(plan.buffers.size()), owners(plan.buffers.size()) {
+    : plan(plan),
+      numbers(std::move(sizes)),
+      pointers(plan.buffers.size()),
+      owners(plan.buffers.size()) {
   for (const Expr size : plan.derived_sizes) numbers.push_back(evaluate(size, numbers));
   numbers.resize(plan.number_count);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -13,7 +16,8 @@ Frame::Frame(const Plan& plan, std::span<const Array> inputs, std::vector<std::i
     const Storage& buffer = plan.buffers[i];
     if (buffer.layout.compact || bytes(buffer) == 0) continue;
     for (std::size_t j = 0; j < buffer.strides.size(); ++j) {
-      if (buffer.strides[j]->kind == Kind::number) numbers[buffer.strides[j]->number] = inputs[i].strides[j];
+      if (buffer.strides[j]->kind == Kind::number)
+        numbers[buffer.strides[j]->number] = inputs[i].strides[j];
     }
   }
 }
@@ -29,7 +33,8 @@ std::size_t Frame::bytes(const Storage& buffer, std::int64_t least) const {
   return bytes;
 }
 
-void Frame::allocate(std::size_t stage, const std::function<std::shared_ptr<void>(const Storage&)>& take) {
+void Frame::allocate(std::size_t stage,
+                     const std::function<std::shared_ptr<void>(const Storage&)>& take) {
   for (std::size_t i = 0; i < pointers.size(); ++i) {
     const Storage& buffer = plan.buffers[i];
     const bool shared = buffer.place == Place::output || buffer.place == Place::workspace;

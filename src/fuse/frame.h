@@ -12,7 +12,8 @@ struct Frame {
   [[nodiscard]] std::size_t bytes(const Storage& buffer, std::int64_t least = 0) const;
 
   // Before a stage, and after it. Tiles are left to the stage's threads.
-  void allocate(std::size_t stage, const std::function<std::shared_ptr<void>(const Storage&)>& take);
+  void allocate(std::size_t stage,
+                const std::function<std::shared_ptr<void>(const Storage&)>& take);
   void release(std::size_t stage);
 
   [[nodiscard]] std::vector<Result> results() const;

@@ -29,7 +29,8 @@ std::int64_t evaluate(Expr e, std::span<const std::int64_t> numbers) {
   const std::int64_t b = evaluate(e->operands[1], numbers);
   if (e->op == Op::trunc_divide) return a / b;
   std::int64_t result = 0;
-  if (e->op == Op::add ? __builtin_add_overflow(a, b, &result) : __builtin_mul_overflow(a, b, &result)) {
+  if (e->op == Op::add ? __builtin_add_overflow(a, b, &result)
+                       : __builtin_mul_overflow(a, b, &result)) {
     fail("the inputs' sizes are too large for a kernel's loops");
   }
   return result;

@@ -18,7 +18,8 @@ struct Layout {
   Bits varies = 0;      // The other axes have size 1 or stride 0.
   bool compact = true;  // Those axes are row-major with no gaps.
   bool unit = true;     // The last of them has stride 1.
-  bool aligned = true;  // Its address, and its other strides unless it is compact, suit the widest access.
+  bool aligned =
+      true;  // Its address, and its other strides unless it is compact, suit the widest access.
 };
 
 enum class Place : std::uint8_t {
@@ -59,7 +60,8 @@ inline bool is_long(const Loop& loop) {
 struct Write {
   Expr target;  // A load of the element that is written.
   Expr value;
-  // A reduction over the nest's inner loops, or scatter_add, which adds their sum to the target. Otherwise the value is stored.
+  // A reduction over the nest's inner loops, or scatter_add, which adds their sum to the target.
+  // Otherwise the value is stored.
   std::optional<Op> combine;
 };
 
@@ -122,9 +124,9 @@ struct Plan {
   Device device;
   Terms terms;
   std::vector<Expr> derived_sizes;  // They are numbered after the graph's own.
-  std::size_t number_count = 0;  // All sizes, and then the strides that they do not imply.
-  std::vector<Storage> buffers;  // The inputs come first.
-  std::vector<int> outputs;      // The buffer of each.
+  std::size_t number_count = 0;     // All sizes, and then the strides that they do not imply.
+  std::vector<Storage> buffers;     // The inputs come first.
+  std::vector<int> outputs;         // The buffer of each.
   std::vector<Stage> stages;
   std::vector<Check> checks;
   std::vector<std::string> rewrites;

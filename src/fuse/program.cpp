@@ -49,7 +49,8 @@ std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> 
               name(array.dtype), " of rank ", array.rank);
     }
     if (array.device != inputs[0].device) {
-      fail_at(i, node.op, "it is on ", text(array.device), ", and the first input on ", text(inputs[0].device));
+      fail_at(i, node.op, "it is on ", text(array.device), ", and the first input on ",
+              text(inputs[0].device));
     }
     for (std::size_t j = 0; j < array.rank; ++j) {
       const Dim dim = node.shape[j];
@@ -129,7 +130,8 @@ void Program::prepare(std::span<const Array> inputs) const {
 
 Explanation Program::explain(std::span<const Array> inputs) const {
   Plan plan = make_plan(state_->graph, state_->wanted, inputs, bind_sizes(state_->graph, inputs));
-  return {plan.graph.text(), plan.kind, plan.rewrites, plan.stages.size(), plan.device.is_gpu() ? emit_simt(plan) : emit_cpu(plan)};
+  return {plan.graph.text(), plan.kind, plan.rewrites, plan.stages.size(),
+          plan.device.is_gpu() ? emit_simt(plan) : emit_cpu(plan)};
 }
 
 }  // namespace keyrow::fuse

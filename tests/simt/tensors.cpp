@@ -34,7 +34,8 @@ int upload(void* object, DLTensor* tensor) {
   const auto* const from = static_cast<const std::byte*>(tensor->data) + tensor->byte_offset;
   tensor->byte_offset = reinterpret_cast<std::uintptr_t>(from) % 16;  // As badly aligned as it was.
   keyrow::cuda::Call call(gpu);
-  std::byte* const to = copies.emplace_back(call.take_lasting<std::byte>(tensor->byte_offset + bytes)).data();
+  std::byte* const to =
+      copies.emplace_back(call.take_lasting<std::byte>(tensor->byte_offset + bytes)).data();
   call.copy(to + tensor->byte_offset, from, bytes);
   tensor->data = to;
   if (copies.size() > most_arguments) copies.pop_front();
@@ -49,9 +50,11 @@ struct Download {
 
 int download(DLManagedTensorVersioned* result, void** object) {
   const DLTensor& tensor = result->dl_tensor;
-  if (tensor.device.device_type != kDLCUDA) return pytorch.managed_tensor_to_py_object_no_sync(result, object);
+  if (tensor.device.device_type != kDLCUDA)
+    return pytorch.managed_tensor_to_py_object_no_sync(result, object);
   auto* const copy = new Download{*result, result, std::vector<std::byte>(extent(tensor))};
-  keyrow::cuda::Call(gpu).copy(copy->bytes.data(), static_cast<const std::byte*>(tensor.data), copy->bytes.size());
+  keyrow::cuda::Call(gpu).copy(copy->bytes.data(), static_cast<const std::byte*>(tensor.data),
+                               copy->bytes.size());
   copy->managed.dl_tensor.data = copy->bytes.data();
   copy->managed.dl_tensor.device = {kDLCPU, 0};
   copy->managed.manager_ctx = copy;
@@ -65,7 +68,8 @@ int download(DLManagedTensorVersioned* result, void** object) {
 }  // namespace
 
 // Takes PyTorch's table of DLPack functions, and returns one to put in its place.
-extern "C" [[gnu::visibility("default")]] const DLPackExchangeAPI* keyrow_simt_exchange(const DLPackExchangeAPI* real) {
+extern "C" [[gnu::visibility("default")]] const DLPackExchangeAPI* keyrow_simt_exchange(
+    const DLPackExchangeAPI* real) {
   static DLPackExchangeAPI pretend;
   pretend = pytorch = *real;
   pretend.dltensor_from_py_object_no_sync = upload;

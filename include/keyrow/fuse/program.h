@@ -36,7 +36,8 @@ struct Result {
   Device device;
 };
 
-// `simd`, on the CPU, and `simt`, on a GPU, write few values to memory. `staged` writes each, on either.
+// `simd`, on the CPU, and `simt`, on a GPU, write few values to memory. `staged` writes each, on
+// either.
 enum class Template : std::uint8_t { cheapest, simd, staged, simt };
 
 struct Explanation {

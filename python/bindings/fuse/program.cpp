@@ -38,7 +38,8 @@ Array to_array(nb::handle object) {
   return {static_cast<const char*>(tensor.data) + tensor.byte_offset,
           static_cast<fuse::Dtype>(dtype - dtypes),
           {tensor.shape, rank},
-          {tensor.strides, rank}, kind.device};
+          {tensor.strides, rank},
+          kind.device};
 }
 
 std::vector<Array> to_arrays(const nb::args& tensors) {
@@ -82,7 +83,8 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
                         : dtype == Dtype::float16 ? fuse::Dtype::float16
                                                   : fuse::Dtype::bfloat16;
     return Array(values, stored,
-                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())}, {}, device);
+                 fuse::Shape{static_cast<fuse::Dim>(count), static_cast<fuse::Dim>(table.dim())},
+                 {}, device);
   };
 
   std::vector<fuse::Result> results;

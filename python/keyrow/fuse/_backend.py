@@ -45,7 +45,9 @@ def rewrite(
 ) -> fx.GraphModule | None:
     """Return a module of only kernels and views, if there is one. Else change `module` in place."""
     if template not in Template.__members__:
-        raise ValueError(f'template must be "cheapest", "simd", "simt" or "staged", got {template!r}')
+        raise ValueError(
+            f'template must be "cheapest", "simd", "simt" or "staged", got {template!r}'
+        )
     graph = module.graph
     if assign_roles(graph):
         if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):

@@ -123,7 +123,9 @@ def fake_outputs(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]
     ]
 
 
-def define_operator(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def define_operator(
+    name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]
+) -> None:
     """Define an operator that calls keyrow, which a CUDA graph cannot capture."""
     torch.library.define(name, schema, tags=(torch.Tag.cudagraph_unsafe,))
     torch.library.impl(name, ("cpu", "cuda"), real)

@@ -102,8 +102,7 @@ def _read(
     number, serial = token.tolist()[0], next(_serials)
     notes = _Notes(table_by_number(number), _core.Probe())
     table, probe = notes.table._native, notes.probe if wanted else None
-    # Results go where the keys are. A table on the CPU refuses keys on a GPU, as in eager mode.
-    keys = keys.to(inputs[0].device if keys.is_cpu else keys.device, torch.int64).contiguous()
+    keys = keys.to(torch.int64).contiguous()
     insert = insert and is_first_run(notes.table, [(keys,)])
     kernel = _kernel.kernel_for(text, template) if text else None
     needs_rows = kernel and wanted and _kernel.read_by_gradient(kernel, tuple(wanted))[0]

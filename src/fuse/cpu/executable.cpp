@@ -1,8 +1,8 @@
 #include <cstring>
 #include <mutex>
 
-#include "fuse/emit/cpu.h"
 #include "fuse/cpu/loader.h"
+#include "fuse/emit/cpu.h"
 #include "fuse/executable.h"
 #include "fuse/frame.h"
 #include "keyrow/buffer.h"
@@ -41,7 +41,9 @@ class Call {
   explicit Call(Frame& frame) : frame_(frame), plan_(frame.plan) {}
 
   void run(std::size_t number, StageFunction function) {
-    frame_.allocate(number, [&](const Storage& buffer) { return allocate(frame_.bytes(buffer), buffer.zeroed); });
+    frame_.allocate(number, [&](const Storage& buffer) {
+      return allocate(frame_.bytes(buffer), buffer.zeroed);
+    });
     divide(number, function);
     frame_.release(number);
   }
@@ -116,7 +118,8 @@ class Call {
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Plan plan, const std::string& headers)
-      : Executable(std::move(plan)), stages_(load_stages(emit_cpu(plan_), plan_.stages.size(), headers)) {}
+      : Executable(std::move(plan)),
+        stages_(load_stages(emit_cpu(plan_), plan_.stages.size(), headers)) {}
 
   std::vector<Result> run(std::span<const Array> inputs, std::vector<Index> sizes) const override {
     Frame frame(plan_, inputs, std::move(sizes));

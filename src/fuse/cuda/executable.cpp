@@ -44,7 +44,8 @@ class Call {
     frame_.allocate(number, [&](const Storage& buffer) { return take(buffer); });
     if (stage.sort) check_size(*stage.sort);
     const std::vector<std::int64_t> words = launch_words(number);
-    call_.launch(kernel, evaluate(stage.items, frame_.numbers) * stage.team, std::as_bytes(std::span(words)));
+    call_.launch(kernel, evaluate(stage.items, frame_.numbers) * stage.team,
+                 std::as_bytes(std::span(words)));
     if (stage.sort) sort(*stage.sort);
     frame_.release(number);
   }
@@ -66,32 +67,42 @@ class Call {
   }
 
   // The flag has the place of one more record.
-  [[nodiscard]] std::uint32_t* failed() const { return reinterpret_cast<std::uint32_t*>(records_.data()); }
+  [[nodiscard]] std::uint32_t* failed() const {
+    return reinterpret_cast<std::uint32_t*>(records_.data());
+  }
 
   // A kernel::GpuLaunch, whose array of numbers is never empty.
   [[nodiscard]] std::vector<std::int64_t> launch_words(std::size_t stage) const {
     const auto word = [](const void* pointer) { return std::bit_cast<std::int64_t>(pointer); };
-    std::vector<std::int64_t> words{word(failed()), word(plan_.checks.empty() ? nullptr : records_.data() + 1 + stage)};
+    std::vector<std::int64_t> words{
+        word(failed()), word(plan_.checks.empty() ? nullptr : records_.data() + 1 + stage)};
     for (const void* const pointer : frame_.pointers) words.push_back(word(pointer));
     words.insert(words.end(), frame_.numbers.begin(), frame_.numbers.end());
     if (frame_.numbers.empty()) words.push_back(0);
     return words;
   }
 
-  [[nodiscard]] std::int64_t entries(const Sort& pairs) const { return size_at(plan_.buffers[pairs.keys].shape[0], frame_.numbers); }
+  [[nodiscard]] std::int64_t entries(const Sort& pairs) const {
+    return size_at(plan_.buffers[pairs.keys].shape[0], frame_.numbers);
+  }
 
   void check_size(const Sort& pairs) const {
     if (std::max(entries(pairs), evaluate(pairs.key_limit, frame_.numbers)) <= most_sorted) return;
-    fail_at(plan_.buffers[pairs.keys].node, Op::scatter_add, "on a GPU it takes up to ", most_sorted, " indices, into as many places");
+    fail_at(plan_.buffers[pairs.keys].node, Op::scatter_add, "on a GPU it takes up to ",
+            most_sorted, " indices, into as many places");
   }
 
   void sort(const Sort& pairs) {
     const auto count = static_cast<std::size_t>(entries(pairs));
     if (count == 0) return;
-    const auto at = [&](int buffer) { return static_cast<std::uint32_t*>(frame_.pointers[buffer]); };
-    const std::uint64_t last_key = std::max<std::int64_t>(evaluate(pairs.key_limit, frame_.numbers) - 1, 1);
+    const auto at = [&](int buffer) {
+      return static_cast<std::uint32_t*>(frame_.pointers[buffer]);
+    };
+    const std::uint64_t last_key =
+        std::max<std::int64_t>(evaluate(pairs.key_limit, frame_.numbers) - 1, 1);
     const auto with = [&](std::span<std::byte> work) {
-      return cuda::driver().sort(work, {at(pairs.keys), at(pairs.values)}, {at(pairs.sorted_keys), at(pairs.sorted_values)}, count,
+      return cuda::driver().sort(work, {at(pairs.keys), at(pairs.values)},
+                                 {at(pairs.sorted_keys), at(pairs.sorted_values)}, count,
                                  static_cast<int>(std::bit_width(last_key)), call_.stream());
     };
     with(call_.take<std::byte>(with({})).span());
@@ -106,7 +117,8 @@ class Call {
       const auto whole = [](unsigned long long high, unsigned long long low) {
         return static_cast<std::int64_t>((high << 32) | static_cast<std::uint32_t>(low));
       };
-      frame_.report(whole(0, words[FaultRecord::check]), whole(words[FaultRecord::value_high], words[FaultRecord::value_low]),
+      frame_.report(whole(0, words[FaultRecord::check]),
+                    whole(words[FaultRecord::value_high], words[FaultRecord::value_low]),
                     whole(words[FaultRecord::limit_high], words[FaultRecord::limit_low]));
     }
   }
@@ -120,13 +132,17 @@ class Call {
 class GpuExecutable final : public Executable {
  public:
   GpuExecutable(Plan plan, const std::string& headers)
-      : Executable(std::move(plan)), stages_(load_gpu_stages(emit_simt(plan_), plan_.stages.size(), headers, plan_.device)) {}
+      : Executable(std::move(plan)),
+        stages_(load_gpu_stages(emit_simt(plan_), plan_.stages.size(), headers, plan_.device)) {}
 
-  std::vector<Result> run(std::span<const Array> inputs, std::vector<std::int64_t> sizes) const override {
+  std::vector<Result> run(std::span<const Array> inputs,
+                          std::vector<std::int64_t> sizes) const override {
     Frame frame(plan_, inputs, std::move(sizes));
     Call call(frame);
     for (std::size_t i = 0; i < stages_.size(); ++i) call.run(i, stages_[i]);
-    const auto needless = [&](const Check& check) { return is_needless(plan_.graph, check, inputs); };
+    const auto needless = [&](const Check& check) {
+      return is_needless(plan_.graph, check, inputs);
+    };
     if (!std::ranges::all_of(plan_.checks, needless)) call.confirm();
     return frame.results();
   }

@@ -10,7 +10,8 @@
 
 namespace keyrow::fuse {
 
-std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t count, const std::string& headers, Device device) {
+std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t count,
+                                          const std::string& headers, Device device) {
   const auto file = cached_cubin(source, headers, cuda::gpu_of(device).capability);
 
   // A library serves each GPU that can run it. CUDA may read its code as late as the first launch.
@@ -26,14 +27,16 @@ std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t
   if (loaded.library == nullptr) {
     loaded.cubin = content_of(file);
     cudaLibrary_t library = nullptr;
-    KEYROW_CHECKED(cudaLibraryLoadData, &library, loaded.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    KEYROW_CHECKED(cudaLibraryLoadData, &library, loaded.cubin.data(), nullptr, nullptr, 0, nullptr,
+                   nullptr, 0);
     loaded.library = library;
   }
 
   std::vector<cuda::Kernel> stages;
   for (std::size_t i = 0; i < count; ++i) {
     cudaKernel_t kernel = nullptr;
-    KEYROW_CHECKED(cudaLibraryGetKernel, &kernel, loaded.library, ("stage" + std::to_string(i)).c_str());
+    KEYROW_CHECKED(cudaLibraryGetKernel, &kernel, loaded.library,
+                   ("stage" + std::to_string(i)).c_str());
     stages.push_back(kernel);  // cudaLaunchKernel takes a handle in the place of a function.
   }
   return stages;

@@ -9,6 +9,7 @@
 namespace keyrow::fuse {
 
 // The kernels stay loaded for the life of the process.
-std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t count, const std::string& headers, Device device);
+std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t count,
+                                          const std::string& headers, Device device);
 
 }  // namespace keyrow::fuse

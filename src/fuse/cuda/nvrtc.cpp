@@ -14,8 +14,10 @@
 namespace keyrow::fuse {
 namespace {
 
-// No fused multiply-add but those written, as on the CPU. Division and square root are exact by default.
-constexpr const char* common_flags = "--std=c++20 --fmad=false --disable-warnings --ptxas-options=--verbose";
+// No fused multiply-add but those written, as on the CPU. Division and square root are exact by
+// default.
+constexpr const char* common_flags =
+    "--std=c++20 --fmad=false --disable-warnings --ptxas-options=--verbose";
 
 // Of the runtime's major version, whose cubins each driver that runs keyrow can load. The bare name
 // also finds the copy that PyTorch has loaded.
@@ -28,7 +30,8 @@ void* open_library() {
   for (const std::string& path : paths) {
     if (void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   }
-  fail<std::runtime_error>("fused kernels on a GPU need ", name, ": import a PyTorch built for CUDA ", CUDART_VERSION / 1000,
+  fail<std::runtime_error>("fused kernels on a GPU need ", name,
+                           ": import a PyTorch built for CUDA ", CUDART_VERSION / 1000,
                            ", or install that CUDA toolkit and set CUDA_HOME");
 }
 
@@ -43,7 +46,8 @@ void* symbol(const char* name) {
 
 void check(nvrtcResult result, const std::string& log = "") {
   if (result == NVRTC_SUCCESS) return;
-  fail<std::runtime_error>("NVRTC could not build a kernel: ", KEYROW_NVRTC(nvrtcGetErrorString)(result), "\n", log.substr(0, 4000));
+  fail<std::runtime_error>("NVRTC could not build a kernel: ",
+                           KEYROW_NVRTC(nvrtcGetErrorString)(result), "\n", log.substr(0, 4000));
 }
 
 std::string fetch(nvrtcProgram program, auto get_size, auto get) {
@@ -66,22 +70,27 @@ GpuCode compile_for_gpu(const std::string& source, const std::string& headers, i
 
   nvrtcProgram program = nullptr;
   const auto destroy = KEYROW_NVRTC(nvrtcDestroyProgram);
-  check(KEYROW_NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  check(
+      KEYROW_NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
-  const nvrtcResult result = KEYROW_NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data());
-  const std::string log = fetch(program, KEYROW_NVRTC(nvrtcGetProgramLogSize), KEYROW_NVRTC(nvrtcGetProgramLog));
+  const nvrtcResult result =
+      KEYROW_NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data());
+  const std::string log =
+      fetch(program, KEYROW_NVRTC(nvrtcGetProgramLogSize), KEYROW_NVRTC(nvrtcGetProgramLog));
   check(result, log);
   return {fetch(program, KEYROW_NVRTC(nvrtcGetPTXSize), KEYROW_NVRTC(nvrtcGetPTX)),
           fetch(program, KEYROW_NVRTC(nvrtcGetCUBINSize), KEYROW_NVRTC(nvrtcGetCUBIN)), log};
 }
 
-std::filesystem::path cached_cubin(const std::string& source, const std::string& headers, int capability) {
+std::filesystem::path cached_cubin(const std::string& source, const std::string& headers,
+                                   int capability) {
   int major = 0;
   int minor = 0;
   check(KEYROW_NVRTC(nvrtcVersion)(&major, &minor));
   std::ostringstream key;
   key << major << "." << minor << " " << capability << " " << common_flags << "\n" << source;
-  return cached_file(key.str(), headers, ".cubin", [&] { return compile_for_gpu(source, headers, capability).cubin; });
+  return cached_file(key.str(), headers, ".cubin",
+                     [&] { return compile_for_gpu(source, headers, capability).cubin; });
 }
 
 }  // namespace keyrow::fuse

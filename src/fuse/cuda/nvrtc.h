@@ -16,6 +16,7 @@ struct GpuCode {
 GpuCode compile_for_gpu(const std::string& source, const std::string& headers, int capability);
 
 // The cubin's entry in the kernel cache.
-std::filesystem::path cached_cubin(const std::string& source, const std::string& headers, int capability);
+std::filesystem::path cached_cubin(const std::string& source, const std::string& headers,
+                                   int capability);
 
 }  // namespace keyrow::fuse

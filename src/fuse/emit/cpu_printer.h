@@ -9,7 +9,9 @@ class CpuPrinter final : public Printer {
  public:
   using Printer::Printer;
 
-  [[nodiscard]] bool is_register(Expr e) const { return has(e->loops, row) && !has(e->loops, lane_loop); }
+  [[nodiscard]] bool is_register(Expr e) const {
+    return has(e->loops, row) && !has(e->loops, lane_loop);
+  }
 
   // `e` for one lane, to be printed in a block that open_lanes() begins.
   Expr in_lanes(Expr e);

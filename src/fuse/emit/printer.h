@@ -30,7 +30,9 @@ class Printer {
 
   // The call that takes a write's value into the accumulator at `at`.
   std::string accumulation(const Write& write, const std::string& at);
-  [[nodiscard]] std::string stored_type(Expr load) const { return cpp_type(plan_.buffers[load->number].dtype); }
+  [[nodiscard]] std::string stored_type(Expr load) const {
+    return cpp_type(plan_.buffers[load->number].dtype);
+  }
   // A value in the type that its target is stored in.
   [[nodiscard]] std::string narrowed(Expr target, const std::string& value) const;
 

@@ -10,7 +10,8 @@ namespace {
 // enough to do without, and would run out of registers.
 constexpr int turns_in_flight = 4;
 constexpr int most_unrolled_cost = 200;
-// On a multiprocessor. Left to choose, ptxas saves registers by spilling and by waiting for each load.
+// On a multiprocessor. Left to choose, ptxas saves registers by spilling and by waiting for each
+// load.
 constexpr int least_blocks = 1;
 
 template <class... Pieces>
@@ -22,10 +23,12 @@ std::string join(const Pieces&... pieces) {
 
 class StageEmitter {
  public:
-  StageEmitter(Plan& plan, const Stage& stage) : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
+  StageEmitter(Plan& plan, const Stage& stage)
+      : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
 
   std::string run(std::size_t number) {
-    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads, ", ", least_blocks, ") stage", number, "(const Launch launch) {"));
+    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads, ", ",
+                      least_blocks, ") stage", number, "(const Launch launch) {"));
     scopes_.line("Faults faults;");
     open_items();
     for (const Nest& nest : stage_.nests) {
@@ -56,8 +59,9 @@ class StageEmitter {
 
   void open_items() {
     const std::size_t row = stage_.nests[0].row;
-    std::string head = join("#pragma unroll 1\nfor (Index item = first_item(", stage_.team, "); item < ", printer_.variable(stage_.items),
-                            "; item += team_count(", stage_.team, ")) {\n  Index rest = item;");
+    std::string head = join("#pragma unroll 1\nfor (Index item = first_item(", stage_.team,
+                            "); item < ", printer_.variable(stage_.items), "; item += team_count(",
+                            stage_.team, ")) {\n  Index rest = item;");
     for (std::size_t i = stage_.shared; i-- > 0;) {
       head += join("\n  const Index ", i == row ? "turn" : join("i", i), " = ",
                    i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
@@ -70,15 +74,18 @@ class StageEmitter {
     int cost = 0;
     for (const Expr e : nest_->touched()) {
       if (!has(e->loops, loop) || e->operands.empty()) continue;
-      cost += facts(e->op).cost * static_cast<int>(has(e->loops, nest_->row) ? nest_->lanes.width : 1);
+      cost +=
+          facts(e->op).cost * static_cast<int>(has(e->loops, nest_->row) ? nest_->lanes.width : 1);
     }
     // A row that a thread covers in two turns does not count as a loop.
     const Lanes& lanes = nest_->lanes;
     const std::size_t last = nest_->loops.size() - 1;
     const Dim size = nest_->loops[last].size;
-    const bool is_short = last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
+    const bool is_short =
+        last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
     const bool innermost = loop == last || (loop + 1 == last && is_short);
-    return join("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1, "\n");
+    return join("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1,
+                "\n");
   }
 
   void open_loops(std::size_t first, std::size_t last) {
@@ -87,14 +94,17 @@ class StageEmitter {
       if (i < stage_.shared && i != nest_->row) continue;
       const Loop& loop = nest_->loops[i];
       std::string begin = loop.begin != nullptr ? printer_.print(loop.begin) : "0";
-      const std::string end = printer_.variable(loop.end != nullptr ? loop.end : terms_.size(loop.size));
+      const std::string end =
+          printer_.variable(loop.end != nullptr ? loop.end : terms_.size(loop.size));
       if (i == nest_->row) {
         open_packs(begin, end);
         continue;
       }
       const unsigned slices = i == lanes.sliced ? stage_.team / lanes.count : 1;
       if (slices > 1) begin += join(" + slice(", lanes.count, ", ", stage_.team, ")");
-      scopes_.open(join(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end, "; i", i, " += ", slices, ") {"), bit(i));
+      scopes_.open(join(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end, "; i",
+                        i, " += ", slices, ") {"),
+                   bit(i));
     }
   }
 
@@ -108,7 +118,8 @@ class StageEmitter {
       head = join("if (", start, " k < ", end, ") {");
     } else if (is_fixed(loop.size) && loop.begin == nullptr) {
       // Counted in turns, so that the compiler knows how many there are.
-      head += join("for (Index turn = 0; turn < ", (loop.size + step - 1) / step, "; ++turn) {\n  ", start);
+      head += join("for (Index turn = 0; turn < ", (loop.size + step - 1) / step, "; ++turn) {\n  ",
+                   start);
       if (loop.size % step != 0) head += join("\n  if (k >= ", end, ") break;");
     } else {
       head += join("for (Index k = ", begin, " + ", mine, "; k < ", end, "; k += ", step, ") {");
@@ -117,7 +128,8 @@ class StageEmitter {
   }
 
   void open_elements() {
-    scopes_.open(join("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width, "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
+    scopes_.open(join("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width,
+                      "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
                  bit(nest_->row));
   }
 
@@ -128,7 +140,8 @@ class StageEmitter {
     Names totals;
     for (const Write& write : nest_->writes) {
       scopes_.line(join("Totals<", reducer(write.combine), ", ", cpp_type(write.value->type), ", ",
-                        across_rows ? nest_->lanes.width : 1, "> ", totals.emplace_back(printer_.new_name()), ";"));
+                        across_rows ? nest_->lanes.width : 1, "> ",
+                        totals.emplace_back(printer_.new_name()), ";"));
     }
     const std::size_t depth = scopes_.depth();
     open_loops(nest_->kept, nest_->loops.size());
@@ -153,7 +166,8 @@ class StageEmitter {
     for (const Write& write : nest_->writes) {
       packs.push_back(printer_.is_packed(write.target) ? printer_.new_name() : "");
       if (packs.back().empty()) continue;
-      scopes_.line(join("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width, "> ", packs.back(), ";"));
+      scopes_.line(join("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width, "> ",
+                        packs.back(), ";"));
     }
     const std::size_t depth = scopes_.depth();
     if (nest_->row < nest_->kept) open_elements();
@@ -168,7 +182,8 @@ class StageEmitter {
     for (std::size_t i = 0; i < packs.size(); ++i) {
       if (packs[i].empty()) continue;
       const Expr target = nest_->writes[i].target;
-      scopes_.line(join("store<", printer_.alignment(target), ">(", printer_.row_start(target), " + k, ", packs[i], ");"));
+      scopes_.line(join("store<", printer_.alignment(target), ">(", printer_.row_start(target),
+                        " + k, ", packs[i], ");"));
     }
   }
 
@@ -182,8 +197,9 @@ class StageEmitter {
 }  // namespace
 
 std::string emit_simt(Plan& plan) {
-  std::string source = join("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n", "using Launch = GpuLaunch<",
-                            plan.buffers.size(), ", ", std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
+  std::string source = join("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n",
+                            "using Launch = GpuLaunch<", plan.buffers.size(), ", ",
+                            std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
   }

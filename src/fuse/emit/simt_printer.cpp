@@ -5,7 +5,9 @@
 
 namespace keyrow::fuse {
 
-bool SimtPrinter::is_packed(Expr load) const { return width > 1 && is_contiguous(plan_, load, row); }
+bool SimtPrinter::is_packed(Expr load) const {
+  return width > 1 && is_contiguous(plan_, load, row);
+}
 
 std::string SimtPrinter::alignment(Expr load) const {
   const Storage& buffer = plan_.buffers[load->number];
@@ -20,16 +22,19 @@ std::string SimtPrinter::alignment(Expr load) const {
 std::string SimtPrinter::render(Expr e) {
   if (e->kind == Kind::load && is_packed(e)) return widened(e, pack(e) + ".at[j]");
   if (is_index_check(e) || e->kind == Kind::nonzero) return "faults." + Printer::render(e);
-  const bool may_overflow = e->op == Op::add || e->op == Op::sub || e->op == Op::mul || e->op == Op::neg;
+  const bool may_overflow =
+      e->op == Op::add || e->op == Op::sub || e->op == Op::mul || e->op == Op::neg;
   if (may_overflow && !is_float(e->type)) return call(name(e->op), e->operands) + ")";
   return Printer::render(e);
 }
 
 std::string SimtPrinter::pack(Expr load) {
   const Expr position = terms_.counter(static_cast<std::int64_t>(row));
-  const Expr first = terms_.rewrite(load, [&](Expr e) { return e == position ? terms_.counter(lane_loop) : nullptr; });
+  const Expr first = terms_.rewrite(
+      load, [&](Expr e) { return e == position ? terms_.counter(lane_loop) : nullptr; });
   if (const std::string* const known = scopes_.name_of(first)) return *known;
-  const std::string text = "load<" + std::to_string(width) + ", " + alignment(load) + ">(" + row_start(load) + " + k)";
+  const std::string text =
+      "load<" + std::to_string(width) + ", " + alignment(load) + ">(" + row_start(load) + " + k)";
   return scopes_.declare(first, new_name(), text);
 }
 

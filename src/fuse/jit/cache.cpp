@@ -208,8 +208,8 @@ fs::path cached_library(const std::string& source, const std::string& headers,
   return library;
 }
 
-fs::path cached_file(const std::string& key, const std::string& headers, const std::string& extension,
-                     const std::function<std::string()>& make) {
+fs::path cached_file(const std::string& key, const std::string& headers,
+                     const std::string& extension, const std::function<std::string()>& make) {
   fs::path file = private_folder() / (hash(hash_of_headers(headers) + key) + extension);
   if (is_whole(file)) return file;
   const std::string content = make();

@@ -13,7 +13,8 @@ std::filesystem::path cached_library(const std::string& source, const std::strin
                                      const std::string& flags);
 
 // The file of what `make` returns, which `key` and the headers must decide.
-std::filesystem::path cached_file(const std::string& key, const std::string& headers, const std::string& extension,
+std::filesystem::path cached_file(const std::string& key, const std::string& headers,
+                                  const std::string& extension,
                                   const std::function<std::string()>& make);
 // What `make` returned, without the hash that ends the file.
 std::string content_of(const std::filesystem::path& entry);

@@ -14,7 +14,9 @@ constexpr Dim most_width = 8;
 constexpr Dim typical_size = 8192;
 constexpr double enough_threads = 1 << 17;
 
-Dim nominal(const Loop& loop) { return is_fixed(loop.size) ? std::max<Dim>(loop.size, 1) : typical_size; }
+Dim nominal(const Loop& loop) {
+  return is_fixed(loop.size) ? std::max<Dim>(loop.size, 1) : typical_size;
+}
 Dim lowest_bit(Dim n) { return n & -n; }
 
 // The least power of two that covers `count`, up to a warp.
@@ -34,12 +36,14 @@ unsigned width_of(const Plan& plan, const Nest& nest) {
   return std::min({static_cast<Dim>(width), most_width, lowest_bit(nominal(row))});
 }
 
-// The longest loop but the row's. On a tie it is the outer one, which needs no shuffle if it is kept.
+// The longest loop but the row's. On a tie it is the outer one, which needs no shuffle if it is
+// kept.
 std::size_t loop_to_slice(const Nest& nest, std::size_t shared) {
   std::size_t best = no_loop;
   if (nest.scatters()) return best;  // Most runs have one entry.
   for (std::size_t i = shared; i < nest.loops.size(); ++i) {
-    if (i != nest.row && (best == no_loop || nominal(nest.loops[i]) > nominal(nest.loops[best]))) best = i;
+    if (i != nest.row && (best == no_loop || nominal(nest.loops[i]) > nominal(nest.loops[best])))
+      best = i;
   }
   return best;
 }
@@ -48,7 +52,9 @@ std::size_t loop_to_slice(const Nest& nest, std::size_t shared) {
 unsigned assign(const Plan& plan, Nest& nest, std::size_t shared) {
   Lanes& lanes = nest.lanes;
   lanes.sliced = loop_to_slice(nest, shared);
-  unsigned slices = lanes.sliced == no_loop ? 1 : threads_for(static_cast<double>(nominal(nest.loops[lanes.sliced])));
+  unsigned slices = lanes.sliced == no_loop
+                        ? 1
+                        : threads_for(static_cast<double>(nominal(nest.loops[lanes.sliced])));
   if (!nest.has_row()) return slices;
   lanes.width = width_of(plan, nest);
   const Dim packs = nominal(nest.loops[nest.row]) / lanes.width;
@@ -74,7 +80,9 @@ void count_items(Terms& terms, Stage& stage) {
     const Dim step = i == nest.row ? Dim{nest.lanes.count} * nest.lanes.width : 1;
     Expr turns = is_fixed(size) ? terms.constant((size + step - 1) / step) : terms.size(size);
     if (!is_fixed(size) && step != 1) {
-      turns = terms.apply(Op::trunc_divide, {terms.apply(Op::add, {turns, terms.constant(step - 1)}), terms.constant(step)});
+      turns = terms.apply(
+          Op::trunc_divide,
+          {terms.apply(Op::add, {turns, terms.constant(step - 1)}), terms.constant(step)});
     }
     stage.turns.push_back(turns);
     stage.items = terms.apply(Op::mul, {stage.items, turns});
@@ -86,7 +94,8 @@ void count_items(Terms& terms, Stage& stage) {
 void assign_lanes(Plan& plan) {
   for (std::size_t number = 0; Stage& stage : plan.stages) {
     if (stage.nests.size() == 1) stage.shared = stage.nests[0].independent;
-    for (Nest& nest : stage.nests) stage.team = std::max(stage.team, assign(plan, nest, stage.shared));
+    for (Nest& nest : stage.nests)
+      stage.team = std::max(stage.team, assign(plan, nest, stage.shared));
     count_items(plan.terms, stage);
     plan.note("stage ", number++, " runs in teams of ", stage.team);
   }

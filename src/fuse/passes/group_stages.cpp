@@ -73,7 +73,9 @@ bool merge(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
 }
 
 bool suits_a_team(const Nest& nest, std::size_t shared, std::span<const std::int64_t> sizes) {
-  const auto size = [&](const Loop& loop) { return static_cast<double>(size_at(loop.size, sizes)); };
+  const auto size = [&](const Loop& loop) {
+    return static_cast<double>(size_at(loop.size, sizes));
+  };
   double elements = 1;
   for (const Loop& loop : std::span(nest.loops).subspan(shared)) {
     elements *= size(loop) / (loop.begin != nullptr ? std::max(size(nest.loops[0]), 1.0) : 1);

@@ -63,7 +63,8 @@ class Keeper {
     if (nodes.empty()) return;
     // Each load in a source would be repeated for each load of it, and so on down a chain.
     const auto loads = std::ranges::count(nodes, Op::gather, [&](int id) { return graph_[id].op; });
-    kept_[x] = loads > 1 || (plan_.kind == Template::simd && is_costly(x) && elements(gather) > elements(x));
+    kept_[x] = loads > 1 ||
+               (plan_.kind == Template::simd && is_costly(x) && elements(gather) > elements(x));
     if (kept_[x]) return plan_.note("computed the source %", x, " before the load %", gather);
     plan_.note("moved the source operations of %", x, " behind the load %", gather);
   }

@@ -19,7 +19,8 @@ class Sorter {
   Sorter(Plan& plan, const Nest& scatter)
       : plan_(plan), terms_(plan.terms), scatter_(scatter), target_(scatter.writes[0].target) {
     Bits indexing = 0;
-    for (const Expr at : target_->operands) (at->kind == Kind::counter ? free_ : indexing) |= at->loops;
+    for (const Expr at : target_->operands)
+      (at->kind == Kind::counter ? free_ : indexing) |= at->loops;
     free_ &= ~indexing;
     Expr entries = number(1);
     for (std::size_t i = 0; i < scatter.loops.size(); ++i) {
@@ -52,7 +53,8 @@ class Sorter {
     add_sum(chunks_, has_piece, {chunk, start(chosen), end_of_piece(start(chosen))},
             {piece(pieces, chosen), value, Op::sum});
 
-    const Expr first_piece = of(Op::bitwise_and, has_piece, truth_not(continues(start(item), chunk + 1)));
+    const Expr first_piece =
+        of(Op::bitwise_and, has_piece, truth_not(continues(start(item), chunk + 1)));
     const Expr last = last_of_run(start(chosen), terms_.size(entries_), longest_run);
     add_sum(chunks_, first_piece, {chunks_, chosen, of(Op::trunc_divide, last, number(chunk))},
             {at_entry(target_, entry(start(chosen))), piece(pieces, summed), Op::scatter_add});
@@ -75,7 +77,9 @@ class Sorter {
     return static_cast<int>(plan_.buffers.size()) - 1;
   }
 
-  Expr element(int buffer, Expr at) { return terms_.make({Kind::load, Dtype::int64, buffer, {at}}); }
+  Expr element(int buffer, Expr at) {
+    return terms_.make({Kind::load, Dtype::int64, buffer, {at}});
+  }
   Expr key(Expr position) { return element(sort_.sorted_keys, position); }
   Expr entry(Expr position) { return element(sort_.sorted_values, position); }
 
@@ -96,7 +100,8 @@ class Sorter {
   Expr last_of_run(Expr first, Expr bound, std::int64_t reach) {
     Expr last = first;
     for (std::int64_t step = reach / 2; step != 0; step /= 2) {
-      const Expr probe = of(Op::minimum, of(Op::add, last, number(step)), of(Op::sub, bound, number(1)));
+      const Expr probe =
+          of(Op::minimum, of(Op::add, last, number(step)), of(Op::sub, bound, number(1)));
       last = terms_.apply(Op::where, {of(Op::eq, key(probe), key(first)), probe, last});
     }
     return last;
@@ -116,7 +121,9 @@ class Sorter {
   }
 
   // The place of a free loop in the new nests, whose loop 0 is over items.
-  [[nodiscard]] std::int64_t renumbered(std::size_t loop) const { return 1 + std::popcount(free_ & (bit(loop) - 1)); }
+  [[nodiscard]] std::int64_t renumbered(std::size_t loop) const {
+    return 1 + std::popcount(free_ & (bit(loop) - 1));
+  }
 
   // An expression of the scatter, for the entry of this number.
   Expr at_entry(Expr e, Expr rest) {
@@ -132,7 +139,9 @@ class Sorter {
       counters[i] = i == outermost ? rest : of(Op::sub, rest, of(Op::mul, outer, size));
       rest = outer;
     }
-    return terms_.rewrite(e, [&](Expr part) { return part->kind == Kind::counter ? counters[part->number] : nullptr; });
+    return terms_.rewrite(e, [&](Expr part) {
+      return part->kind == Kind::counter ? counters[part->number] : nullptr;
+    });
   }
 
   void add_keys() {
@@ -151,8 +160,8 @@ class Sorter {
     plan_.stages.push_back({.nests = {nest}, .sort = sort_});
   }
 
-  // The loops are: the items; the free ones; one that runs over just the item if it is `wanted`, and
-  // else not at all; and `summed`.
+  // The loops are: the items; the free ones; one that runs over just the item if it is `wanted`,
+  // and else not at all; and `summed`.
   void add_sum(Dim items, Expr wanted, const Loop& summed, const Write& write) {
     Nest nest{.loops = free_loops(), .writes = {write}, .cost = scatter_.cost};
     nest.loops.insert(nest.loops.begin(), {items});
@@ -169,7 +178,8 @@ class Sorter {
   Terms& terms_;
   const Nest& scatter_;
   Expr target_;
-  Bits free_ = 0;  // The loops that run along the target and change no index. An entry is a turn of the rest.
+  Bits free_ = 0;  // The loops that run along the target and change no index. An entry is a turn of
+                   // the rest.
   Dim entries_ = 0;
   Dim chunks_ = 0;
   Sort sort_{};

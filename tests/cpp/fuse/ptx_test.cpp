@@ -17,7 +17,8 @@ std::size_t occurrences(const std::string& text, const std::string& part) {
 }
 
 // For a table of this dtype and width, which starts `offset` bytes past an aligned address.
-std::string source_of(Value (*after)(Value), Dtype dtype, Dim width, int offset = 0, bool backward = false) {
+std::string source_of(Value (*after)(Value), Dtype dtype, Dim width, int offset = 0,
+                      bool backward = false) {
   Graph graph;
   const Value table = input(graph, dtype, {any, width});
   output(after(take(table, {input(graph, Dtype::int64, {any, any})})));
@@ -25,12 +26,17 @@ std::string source_of(Value (*after)(Value), Dtype dtype, Dim width, int offset 
   const Array inputs[] = {{unread + offset, dtype, Shape{1 << 20, width}, {}, Device{0}},
                           {unread, Dtype::int64, Shape{8192, 32}, {}, Device{0}},
                           {unread, dtype, Shape{8192, width}, {}, Device{0}}};
-  return Program(backward ? gradient(graph, {0}, {0}) : graph).explain(std::span(inputs).first(backward ? 3 : 2)).source;
+  return Program(backward ? gradient(graph, {0}, {0}) : graph)
+      .explain(std::span(inputs).first(backward ? 3 : 2))
+      .source;
 }
 
 std::string ptx_of(const std::string& source) {
   const GpuCode code = compile_for_gpu(source, KEYROW_INCLUDE_PATH, 90);
-  EXPECT_EQ(occurrences(code.log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"), occurrences(source, "__global__")) << code.log;
+  EXPECT_EQ(
+      occurrences(code.log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"),
+      occurrences(source, "__global__"))
+      << code.log;
   EXPECT_EQ(occurrences(code.ptx, "atom.global.add") + occurrences(code.ptx, "red.global.add"), 0);
   return code.ptx;
 }
@@ -42,7 +48,9 @@ TEST_F(Nvrtc, RowsMoveSixteenBytesAtATime) {
   for (const Dtype dtype : {Dtype::float32, Dtype::bfloat16, Dtype::float16}) {
     const std::string ptx = ptx_of(source_of(pooled, dtype, 128));
     EXPECT_GE(occurrences(ptx, "ld.global.v4."), 4) << ptx;
-    EXPECT_EQ(occurrences(ptx, "ld.global."), occurrences(ptx, "ld.global.v4.") + occurrences(ptx, "ld.global.u64")) << ptx;
+    EXPECT_EQ(occurrences(ptx, "ld.global."),
+              occurrences(ptx, "ld.global.v4.") + occurrences(ptx, "ld.global.u64"))
+        << ptx;
     EXPECT_GE(occurrences(ptx, "st.global.v4."), 1) << ptx;
     EXPECT_EQ(occurrences(ptx, "st.global."), occurrences(ptx, "st.global.v4.")) << ptx;
   }
@@ -69,7 +77,9 @@ TEST_F(Nvrtc, AGradientIsWideToo) {
 
 TEST_F(Nvrtc, TheCacheKeepsACubinForEachGpuAndMendsIt) {
   const std::string source = source_of(norms, Dtype::float32, 8);
-  const auto cached = [&](int capability) { return cached_cubin(source, KEYROW_INCLUDE_PATH, capability); };
+  const auto cached = [&](int capability) {
+    return cached_cubin(source, KEYROW_INCLUDE_PATH, capability);
+  };
   const auto file = cached(90);
   const std::string cubin = content_of(file);
   EXPECT_TRUE(cubin.starts_with("\177ELF"));

@@ -31,11 +31,14 @@ class OnGpu : public PrivateCache {
     return upload(values, Dtype::float32, {rows, width});
   }
 
-  Array ids(const std::vector<std::int64_t>& values) { return upload(values, Dtype::int64, {std::ssize(values)}); }
+  Array ids(const std::vector<std::int64_t>& values) {
+    return upload(values, Dtype::int64, {std::ssize(values)});
+  }
 
   static std::vector<float> download(const Result& result) {
     std::vector<float> values(result.shape[0] * width);
-    cuda::Call(result.device).copy(values.data(), static_cast<const float*>(result.data.get()), values.size());
+    cuda::Call(result.device)
+        .copy(values.data(), static_cast<const float*>(result.data.get()), values.size());
     return values;
   }
 
@@ -69,7 +72,9 @@ TEST_F(OnGpu, ASteadyCallWaitsOnceAndAllocatesNothing) {
   const Array inputs[] = {floats(9), ids({3, 3, 8, 0, 3}), ids({0, 2, 2}), floats(3)};
   const Program forward(pooling());
   const Program backward(gradient(pooling(), {0}, {0}));
-  const auto step = [&] { return std::pair(forward(std::span(inputs).first(3)), backward(inputs)); };
+  const auto step = [&] {
+    return std::pair(forward(std::span(inputs).first(3)), backward(inputs));
+  };
   step();
   const simt::Ledger before = simt::ledger();
   step();
@@ -109,7 +114,8 @@ TEST_F(OnGpu, AGradientCountsEachRepeatOnce) {
 TEST_F(OnGpu, TheScheduleChangesNoBitAndNoError) {
   std::vector<std::int64_t> keys(600);
   std::vector<std::int64_t> offsets(200);
-  for (std::size_t i = 0; i < keys.size(); ++i) offsets[i / 3] = std::int64_t(i / 3 * 3), keys[i] = std::int64_t(i * i % 7);
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    offsets[i / 3] = std::int64_t(i / 3 * 3), keys[i] = std::int64_t(i * i % 7);
   const Array inputs[] = {floats(7), ids(keys), ids(offsets), floats(200)};
   std::iota(keys.begin(), keys.end(), std::int64_t{1} << 40);
   const Program forward(pooling());
@@ -118,7 +124,8 @@ TEST_F(OnGpu, TheScheduleChangesNoBitAndNoError) {
   for (int seed = 0; seed < 4; ++seed) {
     simt::seed_schedules(seed);
     EXPECT_EQ(download(backward(inputs).at(0)), first);
-    EXPECT_EQ(error_of(forward, {inputs[0], ids(keys), inputs[2]}), "index 1099511627776 is out of range for size 7");
+    EXPECT_EQ(error_of(forward, {inputs[0], ids(keys), inputs[2]}),
+              "index 1099511627776 is out of range for size 7");
   }
 }
 
@@ -132,8 +139,10 @@ TEST_F(OnGpu, AnEmptySourceIsNotRead) {
 TEST_F(OnGpu, DevicesDoNotMix) {
   const std::int64_t zero = 0;
   const Array on_cpu(&zero, Dtype::int64, Shape{1});
-  EXPECT_TRUE(error_of(Program(pooling()), {floats(1), on_cpu, ids({0})}).ends_with("it is on the CPU, and the first input on cuda:1"));
-  EXPECT_TRUE(error_of(Program(pooling(), Template::simd), {floats(1), ids({0}), ids({0})}).ends_with("the inputs are on cuda:1"));
+  EXPECT_TRUE(error_of(Program(pooling()), {floats(1), on_cpu, ids({0})})
+                  .ends_with("it is on the CPU, and the first input on cuda:1"));
+  EXPECT_TRUE(error_of(Program(pooling(), Template::simd), {floats(1), ids({0}), ids({0})})
+                  .ends_with("the inputs are on cuda:1"));
 }
 
 }  // namespace

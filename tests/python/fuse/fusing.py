@@ -5,7 +5,9 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-TEMPLATES = ("simd", "staged")  # gpu_tensors.py puts "simt" first.
+# gpu_tensors.py changes these.
+TEMPLATES = ("simd", "staged")
+ON_PRETEND_GPU = False
 
 
 def fused(fn, template="cheapest", **options):

@@ -1,6 +1,7 @@
-"""A pytest plugin that runs the fuser's tests on a GPU. It goes with `-p on_gpu`.
+"""A pytest plugin that runs the fuser's tests on a GPU.
 
-With `--simt`, each tensor crosses to the pretend GPU when keyrow takes it, and each result back.
+Alone, it makes "cuda" the default device. With `-p on_gpu --simt=FILE` tensors stay on the CPU, and
+each is copied to the pretend GPU when keyrow takes it.
 """
 
 import ctypes
@@ -13,7 +14,8 @@ NAME = b"dlpack_exchange_api"
 
 def pytest_configure(config):
     fusing.TEMPLATES = ("simt", "staged")
-    if file := config.getoption("--simt"):
+    if file := config.getoption("--simt", None):
+        fusing.ON_PRETEND_GPU = True
         cross_to_the_pretend_gpu(file)
     else:
         torch.set_default_device("cuda")

@@ -75,5 +75,6 @@ def test_cuda_graphs_leave_the_operators_out(name):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_the_suite_passes_on_a_real_gpu():
     files = [HERE / f"test_{name}.py" for name in ("regressions", "random", "backend", "tables")]
-    command = [sys.executable, "-m", "pytest", "-p", "on_gpu", "-p", "gpu_tensors", *files]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": f"{HERE}:{HERE.parent}"}, check=True)
+    command = [sys.executable, "-m", "pytest", "-p", "gpu_tensors", *files]
+    path = os.pathsep.join([str(HERE), *sys.path])
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)

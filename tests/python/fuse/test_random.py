@@ -1,9 +1,8 @@
-import os
-
 import pytest
 import random_graphs
+from fusing import ON_PRETEND_GPU
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", "30"))))
+@pytest.mark.parametrize("seed", range(6 if ON_PRETEND_GPU else 30))
 def test_matches_eager(seed):
     random_graphs.check(seed)

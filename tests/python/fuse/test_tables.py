@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from fusing import ON_PRETEND_GPU, TEMPLATES
 from torch.utils.checkpoint import checkpoint
 
 import keyrow
@@ -45,7 +46,8 @@ def assert_trains_alike(model, compile_, sizes=(6, 6, 6)):
         batches = [batch(size), batch(size)]
         for (run, module), optimizer in zip(runs, optimizers, strict=True):
             sum(run(*ids).square().mean() for ids in batches).backward()
-            torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+            if not ON_PRETEND_GPU:  # There PyTorch would scale a copy of the gradient.
+                torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
             optimizer.step()
             optimizer.zero_grad()
     assert_same_state(model, twin)
@@ -93,7 +95,8 @@ def test_rows_are_never_written_out():
         assert kernel.stages == 1
         assert kernel.graph.startswith("%0 = input uint32[s0, s1]")
         assert sum("its output" in line for line in kernel.rewrites) == 1
-        assert not any("workspace" in line for line in kernel.rewrites)
+        if "simd" in TEMPLATES:  # A GPU's threads pass scores through workspaces.
+            assert not any("workspace" in line for line in kernel.rewrites)
 
 
 def test_other_back_ends_trace_each_lookup():
@@ -139,7 +142,7 @@ def test_eval_and_a_new_table():
     unseen = (ids[0] + 1, ids[1])
     torch.testing.assert_close(run(*unseen), model(*unseen))
     assert len(model.items.table) == size
-    model.items.table = keyrow.Table(12, default=0.5)
+    model.items.table = keyrow.Table(12, default=0.5, device=model.items.table.device)
     with torch.inference_mode():
         torch.testing.assert_close(run(*ids), torch.full((6, 12), 0.5))
 

@@ -6,7 +6,8 @@
 namespace keyrow::fuse::kernel::inline KEYROW_TARGET {
 
 KEYROW_INLINE void require(bool holds, Index check, Index value, Index limit) {
-  if (holds) [[likely]] return;
+  if (holds) [[likely]]
+    return;
   keyrow_host.fail(check, value, limit);
   __builtin_unreachable();
 }

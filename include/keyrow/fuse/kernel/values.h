@@ -12,7 +12,8 @@ namespace keyrow::fuse::kernel::inline KEYROW_TARGET {
 
 namespace reg = keyrow::reg::core;
 using reg::bfloat16, reg::half;
-using std::int16_t, std::int32_t, std::int64_t, std::int8_t, std::uint32_t, std::uint64_t, std::uint8_t;
+using std::int16_t, std::int32_t, std::int64_t, std::int8_t, std::uint32_t, std::uint64_t,
+    std::uint8_t;
 
 inline constexpr Index max_lanes = reg::native_bytes / sizeof(float);
 

@@ -1,4 +1,5 @@
-// What passes between the library and a generated GPU kernel. NVRTC reads it, so it includes nothing.
+// What passes between the library and a generated GPU kernel. NVRTC reads it, so it includes
+// nothing.
 #pragma once
 
 namespace keyrow::fuse::kernel {

@@ -1,5 +1,5 @@
-// A GPU thread cannot throw. It notes its first failed check and goes on with a harmless value. That
-// takes no branch, so the loads of an unrolled loop can all be in flight at once.
+// A GPU thread cannot throw. It notes its first failed check and goes on with a harmless value.
+// That takes no branch, so the loads of an unrolled loop can all be in flight at once.
 #pragma once
 
 #include "keyrow/fuse/simt/abi.h"

@@ -37,7 +37,9 @@ KEYROW_INLINE V spread(V x) {
 
 // From the type in memory to the type that is computed with.
 KEYROW_INLINE float widen(half x) { return simt::from_float16(static_cast<unsigned short>(x)); }
-KEYROW_INLINE float widen(bfloat16 x) { return simt::from_bfloat16(static_cast<unsigned short>(x)); }
+KEYROW_INLINE float widen(bfloat16 x) {
+  return simt::from_bfloat16(static_cast<unsigned short>(x));
+}
 KEYROW_INLINE Index widen(uint32_t x) { return x; }
 KEYROW_INLINE auto widen(Scalar auto x) { return +x; }
 
