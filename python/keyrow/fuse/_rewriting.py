@@ -98,7 +98,7 @@ def _as_node(graph: fx.Graph, source: Any, device: torch.device | None) -> Any:
     if not isinstance(source, Carrier):
         return source
     args = tuple(_as_node(graph, argument, device) for argument in source.args)
-    kwargs = {"dtype": source.dtype, "device": device} if source.dtype else {}
+    kwargs: dict[str, Any] = {"dtype": source.dtype, "device": device} if source.dtype else {}
     return graph.call_function(source.function, args, kwargs)
 
 

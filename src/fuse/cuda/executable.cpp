@@ -14,7 +14,7 @@ namespace {
 
 using kernel::FaultRecord;
 
-constexpr std::int64_t most_sorted = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t most_sorted = INT32_MAX;
 
 // Whether the check is of a gather whose only index is a trusted input.
 bool is_needless(const Graph& graph, const Check& check, std::span<const Array> inputs) {

@@ -72,7 +72,7 @@ std::string cpp_type(Dtype dtype) {
   return std::string(name(dtype)) + (is_float(dtype) ? "" : "_t");
 }
 
-std::string reducer(std::optional<Op> op) {
+std::string_view reducer(std::optional<Op> op) {
   if (op == Op::sum || op == Op::scatter_add) return "Sum";
   if (op == Op::prod) return "Prod";
   return op == Op::max || op == Op::first_max ? "Max" : "Min";

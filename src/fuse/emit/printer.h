@@ -10,7 +10,7 @@ namespace keyrow::fuse {
 inline constexpr std::int64_t lane_loop = max_rank + 2;
 
 std::string cpp_type(Dtype dtype);
-std::string reducer(std::optional<Op> op);
+std::string_view reducer(std::optional<Op> op);
 
 class Printer {
  public:

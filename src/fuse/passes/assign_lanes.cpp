@@ -2,6 +2,7 @@
 // order of a sum.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "fuse/passes/passes.h"
 
@@ -17,7 +18,8 @@ constexpr double enough_threads = 1 << 17;
 Dim nominal(const Loop& loop) {
   return is_fixed(loop.size) ? std::max<Dim>(loop.size, 1) : typical_size;
 }
-Dim lowest_bit(Dim n) { return n & -n; }
+// The largest power of two that divides n, up to a warp.
+Dim even_part(Dim n) { return std::gcd(n, warp); }
 
 // The least power of two that covers `count`, up to a warp.
 unsigned threads_for(double count) {
@@ -33,7 +35,7 @@ unsigned width_of(const Plan& plan, const Nest& nest) {
     if (e->kind != Kind::load || !is_contiguous(plan, e, nest.row)) continue;
     width = std::max(width, widest_access / size_of(plan.buffers[e->number].dtype));
   }
-  return std::min({static_cast<Dim>(width), most_width, lowest_bit(nominal(row))});
+  return std::min({static_cast<Dim>(width), most_width, even_part(nominal(row))});
 }
 
 // The longest loop but the row's. On a tie it is the outer one, which needs no shuffle if it is
@@ -68,7 +70,7 @@ unsigned assign(const Plan& plan, Nest& nest, std::size_t shared) {
   auto threads = static_cast<double>(packs);
   for (std::size_t i = 0; i < nest.row; ++i) threads *= static_cast<double>(nominal(nest.loops[i]));
   slices = std::min({slices, threads_for(enough_threads / threads), unsigned{warp / 2}});
-  if (slices > 1) lanes.count = std::min(lowest_bit(packs), warp / slices);
+  if (slices > 1) lanes.count = std::min(even_part(packs), warp / slices);
   return lanes.count * slices;
 }
 

@@ -12,7 +12,7 @@ namespace keyrow::fuse {
 namespace {
 
 constexpr std::int64_t chunk = 64;
-constexpr std::int64_t longest_run = std::int64_t{1} << 31;
+constexpr std::int64_t longest_run = std::int64_t{INT32_MAX} + 1;
 
 class Sorter {
  public:

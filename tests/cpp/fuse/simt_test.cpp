@@ -61,8 +61,9 @@ class OnGpu : public PrivateCache {
     return graph;
   }
 
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): each run is to be the same.
+
  private:
-  std::mt19937 random_;
   std::vector<std::shared_ptr<void>> owners_;
 };
 
@@ -105,7 +106,7 @@ TEST_F(OnGpu, AGradientCountsEachRepeatOnce) {
     keys.insert(keys.end(), counts[row], row);
     expected.insert(expected.end(), width, static_cast<float>(counts[row]));
   }
-  std::ranges::shuffle(keys, std::mt19937());
+  std::ranges::shuffle(keys, random_);
   const Array inputs[] = {floats(std::ssize(counts)), ids(keys), ids({0}),
                           upload(std::vector<float>(width, 1), Dtype::float32, {1, width})};
   EXPECT_EQ(download(backward(inputs).at(0)), expected);
@@ -114,10 +115,10 @@ TEST_F(OnGpu, AGradientCountsEachRepeatOnce) {
 TEST_F(OnGpu, TheScheduleChangesNoBitAndNoError) {
   std::vector<std::int64_t> keys(600);
   std::vector<std::int64_t> offsets(200);
-  for (std::size_t i = 0; i < keys.size(); ++i)
-    offsets[i / 3] = std::int64_t(i / 3 * 3), keys[i] = std::int64_t(i * i % 7);
+  for (int i = 0; i < 600; ++i) keys[i] = i * i % 7;
+  for (std::int64_t bag = 0; bag < 200; ++bag) offsets[bag] = 3 * bag;
   const Array inputs[] = {floats(7), ids(keys), ids(offsets), floats(200)};
-  std::iota(keys.begin(), keys.end(), std::int64_t{1} << 40);
+  std::iota(keys.begin(), keys.end(), 1099511627776);
   const Program forward(pooling());
   const Program backward(gradient(pooling(), {0}, {0}));
   const std::vector<float> first = download(backward(inputs).at(0));

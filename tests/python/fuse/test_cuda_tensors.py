@@ -73,8 +73,8 @@ def test_cuda_graphs_leave_the_operators_out(name):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_the_suite_passes_on_a_real_gpu():
-    files = [HERE / f"test_{name}.py" for name in ("regressions", "random", "backend", "tables")]
-    command = [sys.executable, "-m", "pytest", "-p", "gpu_tensors", *files]
+@pytest.mark.parametrize("name", ["regressions", "random", "backend", "tables"])
+def test_passes_on_a_real_gpu(name):
+    command = [sys.executable, "-m", "pytest", "-p", "gpu_tensors", HERE / f"test_{name}.py"]
     path = os.pathsep.join([str(HERE), *sys.path])
     subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
