@@ -140,8 +140,8 @@ class StageEmitter {
     std::vector<std::string> totals;
     for (const Write& write : nest_->writes) {
       totals.push_back(printer_.new_name());
-      scopes_.line(std::string(across_rows ? "Row<" : "Total<") + reducer(write.combine) + ", " +
-                   cpp_type(write.value->type) + ", " + std::to_string(row_size()) + "> " +
+      scopes_.line(std::string(across_rows ? "Row<" : "Total<").append(reducer(write.combine)) +
+                   ", " + cpp_type(write.value->type) + ", " + std::to_string(row_size()) + "> " +
                    totals.back() + (block ? "(last - first);" : ";"));
     }
 
