@@ -5,7 +5,9 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
+# gpu_tensors.py changes these.
 TEMPLATES = ("simd", "staged")
+ON_PRETEND_GPU = False
 
 
 def fused(fn, template="cheapest", **options):
@@ -35,7 +37,8 @@ def results(fn, args):
     if not roots:
         return outputs
     generator = torch.Generator().manual_seed(0)
-    seeds = [(torch.randint(-4, 5, y.shape, generator=generator) / 4).to(y.dtype) for y in roots]
+    draws = [torch.randint(-4, 5, y.shape, generator=generator, device="cpu") for y in roots]
+    seeds = [(draw / 4).to(y) for draw, y in zip(draws, roots, strict=True)]
     return outputs + list(torch.autograd.grad(roots, leaves, seeds, materialize_grads=True))
 
 
