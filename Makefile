@@ -5,6 +5,9 @@ BUILD := build/release
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+# Threads that spin would take the cores from the other workers.
+PYTEST = OMP_WAIT_POLICY=passive pytest --numprocesses $(JOBS) --dist worksteal
+
 # The quicker Python tests run again, with each table on the pretend GPU.
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
@@ -17,9 +20,9 @@ demo: install
 test: install .venv/test.group
 	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON
 	cmake --build $(BUILD) --target keyrow_tests --parallel $(JOBS)
-	ctest --test-dir $(BUILD) --output-on-failure --parallel
-	pytest
-	PYTHONPATH=tests/python pytest -p on_gpu --simt=$(BUILD)/tests/simt/libcore_on_simt.so $(ON_SIMT)
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+	$(PYTEST)
+	PYTHONPATH=tests/python $(PYTEST) -p on_gpu --simt=$(BUILD)/tests/simt/libcore_on_simt.so $(ON_SIMT)
 
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
 test-neon: .venv/build.group

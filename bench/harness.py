@@ -1,7 +1,6 @@
 """Times contenders side by side."""
 
 import gc
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -91,7 +91,8 @@ CASES = {
 def measure(case: Case) -> dict[str, float]:
     keyrow.set_num_threads(case.threads)
     rng = np.random.default_rng(0)
-    table = keyrow.Table(DIM, **{"optimizer": keyrow.AdamW()} | case.options)
+    options: dict[str, Any] = {"optimizer": keyrow.AdamW()} | case.options
+    table = keyrow.Table(DIM, **options)
     for first in range(0, case.rows, 1 << 20):
         keys = case.keys(np.arange(first, min(first + (1 << 20), case.rows)))
         table.apply(keys, table.lookup(keys))

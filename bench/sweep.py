@@ -2,9 +2,11 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,7 +24,7 @@ def speeds(setting: Setting, grads: np.ndarray) -> dict[str, float]:
     """Return each contender's speed as a multiple of the baseline's."""
     keys = setting.keys(setting.rows)
     expected = -1e-3 * np.sign(grads[:64])
-    contenders = {}
+    contenders: dict[str, Callable[[Any], object]] = {}
     for name in (BASELINE, "floor"):
         native = NativeTable(setting.library, name, setting.dim, setting.rows)
         native.call("assign", keys, np.zeros_like(grads))
@@ -46,9 +48,7 @@ def speeds(setting: Setting, grads: np.ndarray) -> dict[str, float]:
 
 
 def summary(by_dim: Speeds) -> None:
-    print(
-        "| rows and state | dims to 128 | above | slowest dim | dims that lose | of the floor, from dim 64 |"
-    )
+    print("| sweep | dims to 128 | above | worst | dims that lose | of the floor from dim 64 |")
     print("| --- " * 6 + "|")
     for dtype in DTYPES:
         own = {dim: all_speeds[dtype] for dim, all_speeds in by_dim.items()}
