@@ -1,7 +1,7 @@
 #include "keyrow/collection.h"
 
 #include "collection/each_table.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/call.h"
 #include "runtime/error.h"
 #include "table/checks.h"
 
@@ -26,7 +26,7 @@ void check_queries(std::span<const Query> queries) {
     if (query.offsets) {
       outputs = check_pooling(query.options, query.offsets->size(), query.keys.size());
       if (!query.table->device().is_gpu() ||
-          !cuda::driver().locate(query.offsets->data()).device.is_gpu()) {
+          !cuda::Call(query.table->device()).is_on_gpu(query.offsets->data())) {
         checked_offsets(*query.offsets, query.keys.size(), query.options.starts_only);
       }
     } else if (query.options.weights) {

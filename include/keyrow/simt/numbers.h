@@ -47,8 +47,24 @@ __device__ __forceinline__ Pack<T, N> load(const T* from) {
   return *reinterpret_cast<const Pack<T, N>*>(from);
 }
 
+// To global memory.
 template <class T, int N>
 __device__ __forceinline__ void store(T* to, const Pack<T, N>& pack) {
+#ifdef __CUDACC__
+  // The compiler splits up some plain stores, even of its own vector types.
+  if constexpr (sizeof(pack) >= 8) {
+    unsigned words[sizeof(pack) / 4];
+    memcpy(words, &pack, sizeof(pack));
+    if constexpr (sizeof(pack) == 8)
+      __stwb(reinterpret_cast<uint2*>(to), make_uint2(words[0], words[1]));
+#pragma unroll
+    for (int i = 0; i < static_cast<int>(sizeof(pack) / 16); ++i) {
+      const unsigned* const four = words + (4 * i);
+      __stwb(reinterpret_cast<uint4*>(to) + i, make_uint4(four[0], four[1], four[2], four[3]));
+    }
+    return;
+  }
+#endif
   *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 

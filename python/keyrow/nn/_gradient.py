@@ -44,7 +44,7 @@ class TableGradient(Tensor):
     def rows(self) -> Tensor:
         """Return a view of the summed gradient, one row for each key that it touches."""
         rows: Tensor = self.pending.values(self.table.dim, _A_TENSOR)
-        return rows
+        return rows.to(self.device)  # An empty gradient knows of no device.
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"<gradient of {self.table!r}>"

@@ -103,6 +103,7 @@ std::shared_ptr<void> Call::take_bytes(std::size_t count, std::size_t size, bool
 }
 
 bool Call::is_on_gpu(const void* address) {
+  if (address == nullptr) return false;
   const Device device = driver().locate(address).device;
   if (device.is_gpu() && device != context_.device) {
     fail("an array is on cuda:", device.gpu, ", and the table on cuda:", context_.device.gpu);

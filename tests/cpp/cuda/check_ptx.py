@@ -22,6 +22,7 @@ for file in Path(folder).glob("*.ptx"):
         kernels += 1
         name = body[: body.index("(")]
         assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", body), f"{name} has a float atomic"
+        assert not re.search(r"\.(approx|full|ftz)\.", body), f"{name} rounds unlike the CPU"
         if not (found := re.search(r"(Copy|SumRuns|Sum|Max|Update)ILi([248])E", name)):
             continue
         wide += 1

@@ -51,8 +51,8 @@ TEST_F(Nvrtc, RowsMoveSixteenBytesAtATime) {
     EXPECT_EQ(occurrences(ptx, "ld.global."),
               occurrences(ptx, "ld.global.v4.") + occurrences(ptx, "ld.global.u64"))
         << ptx;
-    EXPECT_GE(occurrences(ptx, "st.global.v4."), 1) << ptx;
-    EXPECT_EQ(occurrences(ptx, "st.global."), occurrences(ptx, "st.global.v4.")) << ptx;
+    EXPECT_GE(occurrences(ptx, "st.global.wb.v4."), 1) << ptx;
+    EXPECT_EQ(occurrences(ptx, "st.global."), occurrences(ptx, "st.global.wb.v4.")) << ptx;
   }
 }
 
@@ -72,7 +72,7 @@ TEST_F(Nvrtc, AccessesAreNoWiderThanTheirAlignment) {
 TEST_F(Nvrtc, AGradientIsWideToo) {
   const std::string ptx = ptx_of(source_of(pooled, Dtype::float32, 64, 0, true));
   EXPECT_EQ(occurrences(ptx, "ld.global.f32") + occurrences(ptx, "st.global.f32"), 0) << ptx;
-  EXPECT_GE(occurrences(ptx, "st.global.v4."), 3) << ptx;
+  EXPECT_GE(occurrences(ptx, "st.global.wb.v4."), 3) << ptx;
 }
 
 TEST_F(Nvrtc, TheCacheKeepsACubinForEachGpuAndMendsIt) {

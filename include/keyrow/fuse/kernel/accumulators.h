@@ -78,7 +78,7 @@ class Total {
     if constexpr (N == 1) {
       add(x);
     } else {
-      lanes_ = Reduce::of(lanes_, once(at, x, neutral));
+      put(Reduce::of(lanes_, once(at, x, neutral)));
     }
   }
 
@@ -87,7 +87,7 @@ class Total {
     if constexpr (N == 1) {
       add(a * b);
     } else {
-      lanes_ = fma(once(at, a, neutral), once(at, b, neutral), lanes_);
+      put(fma(once(at, a, neutral), once(at, b, neutral), lanes_));
     }
   }
 
@@ -95,17 +95,28 @@ class Total {
     if constexpr (Size == 1) {
       return scalar_;
     } else if constexpr (Size < block) {
-      return over_lanes(Reduce{}, lanes_);
+      return over_lanes(Reduce{}, all_lanes());
     } else {
-      return Reduce::of(over_lanes(Reduce{}, lanes_), scalar_);
+      return Reduce::of(over_lanes(Reduce{}, all_lanes()), scalar_);
     }
   }
 
  private:
   static constexpr T neutral = Reduce::template neutral<T>;
 
+  using Lanes = decltype(spread<lanes_for(Size)>(neutral));
+  // Two registers take turns, so that a strip need not wait for the one before it.
+  static constexpr bool in_turns = Size >= 4 * max_lanes;
+
+  KEYROW_INLINE void put(const Lanes& next) {
+    lanes_ = in_turns ? other_ : next;
+    other_ = next;
+  }
+  KEYROW_INLINE Lanes all_lanes() const { return in_turns ? Reduce::of(lanes_, other_) : lanes_; }
+
   T scalar_ = neutral;
-  decltype(spread<lanes_for(Size)>(neutral)) lanes_ = spread<lanes_for(Size)>(neutral);
+  Lanes lanes_ = spread<lanes_for(Size)>(neutral);
+  Lanes other_ = lanes_;
 };
 
 }  // namespace keyrow::fuse::kernel::inline KEYROW_TARGET
