@@ -30,6 +30,7 @@ class Peer:
                 str(theirs.fileno()),
             ],
             pass_fds=[theirs.fileno()],
+            stdout=subprocess.DEVNULL,
             env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "1"},
         )
         theirs.close()

@@ -43,7 +43,9 @@ TEST(Index, NumbersKeysTheSameOnAnyThreads) {
     Random random(seed);
     const Keys known = random.keys(first);
     Keys batch = random.keys(second);
-    if (seed % 2 == 0) batch = random.pick(batch, second);
+    // Repeats from the start, later on only, or never.
+    const auto distinct = std::array{0UL, 10000UL, second}[seed % 3];
+    std::ranges::copy(random.pick(batch, second - distinct), batch.data() + distinct);
     batch.insert(batch.begin() + 7, known.begin(), known.end());
     std::unordered_map<Key, Row> numbers;
     for (const Key key : known) numbers.emplace(key, numbers.size() + 1);

@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t most_keys_per_bucket = 3;
 constexpr std::size_t probe_grain = 2048;
 constexpr std::size_t insert_grain = 16384;
+constexpr std::size_t sampled_keys = 4096;
 constexpr std::size_t buckets_per_discard = std::size_t{1} << 16;
 
 unsigned bits_for(std::size_t keys) {
@@ -70,9 +71,22 @@ std::span<const Key> Index::insert(std::span<const Key> keys, std::span<Row> row
       std::min({room.size() / insert_grain, most_shares, static_cast<std::size_t>(num_threads())});
   Buffer<Fate> fates(shares > 1 ? room.size() : 0);
   if (const unsigned bits = bits_for(size_ + room.size()); bits > buckets_.bits) rehash(bits);
-  const std::size_t added = shares > 1 ? insert_in_shares(shares, keys, rows, vacant, room, fates)
-                                       : kernels().insert(buckets_, keys.data(), keys.size(),
-                                                          vacant.data(), rows.data(), room.data());
+
+  // With repeats, threads take longer than one does. The first keys tell whether to expect any.
+  const std::size_t head = shares > 1 ? sampled_keys : keys.size();
+  const auto absent =
+      shares > 1 ? static_cast<std::size_t>(std::ranges::count(rows.first(head), absent_row)) : 0;
+  const auto alone = [&](std::size_t first, std::size_t count, std::size_t added) {
+    return kernels().insert(buckets_, keys.data() + first, count, vacant.data() + added,
+                            rows.data() + first, room.data() + added);
+  };
+  std::size_t added = alone(0, head, 0);
+  if (shares > 1 && added == absent) {
+    added += insert_in_shares(shares, keys.subspan(head), rows.subspan(head), vacant.subspan(added),
+                              room.subspan(added), fates);
+  } else {
+    added += alone(head, keys.size() - head, added);
+  }
   size_ += added;
   return room.first(added);
 }

@@ -83,8 +83,8 @@ struct Update {
       const State<std::conditional_t<paired, Pairs, Access<Target, StateType>>> state{to.state};
       const auto slot = [&](std::size_t r, std::size_t s)
                             KEYROW_LAMBDA { return (((r * F::slots) + s) * dim) + column; };
-      // 16-bit steps leave the memory idle, so they can fetch the next block's gradients.
-      if constexpr (narrow) __builtin_prefetch(later_grad + column, to_read, 2);
+      // Arithmetic leaves the memory time to fetch the next block's gradients.
+      __builtin_prefetch(later_grad + column, to_read, 2);
       values.template fetch<lanes, to_write>((later * dim) + column);
       auto w = values.template load<lanes>((row * dim) + column);
       auto g = values.ordered(reg::load<lanes>(grad + column));
