@@ -49,7 +49,7 @@ contenders: install .venv/bench.group
 bench: contenders
 	python bench/run.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
-# Installs the optional peers, about 8 GB. `make bench` then includes them.
+# Installs the optional peers, several GB. `make bench` then includes them.
 bench-peers: build/peers/fbgemm/ready build/peers/tfra/ready
 
 build/peers/%/ready: | .venv/ready
@@ -74,7 +74,7 @@ format: .venv/lint.group
 	ruff format
 
 install: .venv/build.group .venv/demo.group
-	@echo "Building keyrow (about a minute the first time)"
+	@echo "Building keyrow (about three minutes the first time)"
 	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) --editable .
 
 .venv/%.group: pyproject.toml | .venv/ready

@@ -96,6 +96,6 @@ if __name__ == "__main__":
     parser.add_argument("--library", required=True, help="the built libcontenders.so")
     parser.add_argument("--dims", type=int, nargs="+", default=range(1, 1025))
     parser.add_argument("--log-values", type=int, default=23, help="a table has 2^this values")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     main(**vars(parser.parse_args()))
