@@ -1,6 +1,11 @@
-# Sets KEYROW_CUDA, which by default is whether nvcc 12.8 or later is found, and enables the language.
+# Sets KEYROW_CUDA, which by default is whether a working nvcc 12.8 or later is on PATH, and enables
+# the language.
 if(NOT DEFINED KEYROW_CUDA AND NOT CMAKE_CROSSCOMPILING)
-  find_package(CUDAToolkit 12.8 QUIET)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    find_package(CUDAToolkit 12.8 QUIET)
+  endif()
 endif()
 option(KEYROW_CUDA "Build the CUDA back end" ${CUDAToolkit_FOUND})
 if(NOT KEYROW_CUDA)

@@ -100,8 +100,13 @@ inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
-inline float __half2float(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
+#ifdef __aarch64__
+using __half = __fp16;
+#else
+using __half = _Float16;
+#endif
+inline float __half2float(unsigned short x) { return __builtin_bit_cast(__half, x); }
 inline unsigned short __float2half_rn(float x) {
-  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+  return __builtin_bit_cast(unsigned short, static_cast<__half>(x));
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -58,9 +58,10 @@ TYPED_TEST(Floats, Arithmetic) {
   CHECK(log(a), static_cast<float>(std::log(double{x})), 4);
   CHECK(floor(a), std::floor(x), 0);
   // The model does not keep a NaN's sign.
-  check_lanes<TypeParam>("copysign", KEYROW_OPERATION(copysign(a, b)), [](Exact got, auto x, auto y, auto) {
-    return same(got, std::copysign(value_of(x), std::isnan(value_of(y)) ? got : value_of(y)));
-  });
+  check_lanes<TypeParam>(
+      "copysign", KEYROW_OPERATION(copysign(a, b)), [](Exact got, auto x, auto y, auto) {
+        return same(got, std::copysign(value_of(x), std::isnan(value_of(y)) ? got : value_of(y)));
+      });
   CHECK(exp2(a), static_cast<float>(std::exp2(double{x})), 2);
   CHECK(log2(a), static_cast<float>(std::log2(double{x})), 4);
   CHECK(log1p(a), static_cast<float>(std::log1p(double{x})), 4);
