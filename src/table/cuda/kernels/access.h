@@ -69,7 +69,7 @@ struct Stored {
   [[nodiscard]] KEYROW_DEVICE Floats<W> widen(Dtype dtype) const {
     Floats<W> x;
     const auto half = [&](int i) {
-      return static_cast<std::uint16_t>(words.at[i / 2] >> (i % 2 * 16));
+      return static_cast<std::uint16_t>(words.at[i / 2] >> (i % 2 * 16U));
     };
     if (dtype == Dtype::float32) {
       unrolled<W>([&](int i) { x.at[i] = __uint_as_float(words.at[i]); });
@@ -105,7 +105,7 @@ struct Stored {
   static KEYROW_DEVICE Stored narrow(const Floats<W>& x, Dtype dtype, const F& as_float16,
                                      const G& as_bfloat16) {
     Stored y{};
-    const auto set = [&](int i, std::uint32_t bits) { y.words.at[i / 2] |= bits << (i % 2 * 16); };
+    const auto set = [&](int i, std::uint32_t bits) { y.words.at[i / 2] |= bits << (i % 2 * 16U); };
     if (dtype == Dtype::float32) {
       unrolled<W>([&](int i) { y.words.at[i] = __float_as_uint(x.at[i]); });
     } else if (dtype == Dtype::float16) {

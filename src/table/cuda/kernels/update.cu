@@ -27,7 +27,7 @@ KEYROW_DEVICE void run(const Update<W, Formula>& k) {
   const Trained& to = k.to;
   const std::size_t dim = k.plan.dim;
   const bool narrow_state = to.state.dtype != Dtype::float32;
-  const auto is_root = [&](int s) {
+  const auto is_root = [&](unsigned s) {
     return narrow_state && ((squared_slots<Formula> >> s) & 1U) != 0;
   };
 

@@ -90,7 +90,8 @@ KEYROW_DEVICE void run(const BeginSelection& k) {
   Selection& selection = *k.selection;
   selection.wanted = selection.excess = static_cast<std::uint32_t>(k.counts->size - k.limit);
   selection.decided[0] = k.policy == Eviction::lru ? ~Word{0} : 0;
-  selection.decided[1] = ~(~Word{0} >> __clzll(static_cast<long long>(k.clock | 1)));
+  selection.decided[1] =
+      ~(~Word{0} >> static_cast<unsigned>(__clzll(static_cast<long long>(k.clock | 1))));
 }
 
 KEYROW_DEVICE void run(const CountDigits& k) {
