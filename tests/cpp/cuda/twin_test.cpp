@@ -27,7 +27,8 @@ class Twins : public testing::TestWithParam<Setting> {
   }
   ~Twins() override { std::filesystem::remove_all(folder); }
 
-  Keys batch() { return random.pick(universe, random.below(70)); }
+  // It fits the smallest max_rows below.
+  Keys batch() { return random.pick(universe, random.below(61)); }
 
   // Leaves a gradient pending on each side.
   void forward_and_backward() {
