@@ -28,8 +28,8 @@ using Parts = std::span<const std::shared_ptr<Gradient::Part>>;
 // A table's keys, or those that wait for admission, in main memory.
 struct Listing {
   std::span<const RowInfo> infos;  // Of each row so far, the free ones too.
-  std::span<const Key>
-      erased;  // Keys of the chain's last file since removed, even if they came back.
+  // Keys of the chain's last file since removed, even if they came back.
+  std::span<const Key> erased;
   std::size_t size;
   std::shared_ptr<void> owner;
 

@@ -8,8 +8,7 @@
 
 namespace keyrow::cuda {
 
-// Term i adds weights[i] * values[sources[i]] to rows[i]. With no sources it is coalesced: the
-// first
+// Term i adds weights[i] * values[sources[i]] to rows[i]. In a coalesced part, the first
 // `*distinct` rows differ and have values, and the others are absent_row.
 struct Part : Gradient::Part {
   Array<Row> rows;
