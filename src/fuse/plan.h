@@ -7,6 +7,7 @@
 #include "fuse/expression.h"
 #include "keyrow/fuse/kernel/abi.h"
 #include "keyrow/fuse/program.h"
+#include "runtime/error.h"
 
 namespace keyrow::fuse {
 
@@ -133,9 +134,7 @@ struct Plan {
 
   template <class... Pieces>
   void note(const Pieces&... pieces) {
-    std::ostringstream line;
-    (line << ... << pieces);
-    rewrites.push_back(line.str());
+    rewrites.push_back(concat(pieces...));
   }
 };
 

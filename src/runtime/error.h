@@ -1,4 +1,4 @@
-// Builds the messages of exceptions.
+// Builds text from pieces, and the messages of exceptions.
 #pragma once
 
 #include <new>
@@ -8,11 +8,16 @@
 
 namespace keyrow {
 
+template <class... Pieces>
+std::string concat(const Pieces&... pieces) {
+  std::ostringstream text;
+  (text << ... << pieces);
+  return text.str();
+}
+
 template <class Error = std::invalid_argument, class... Pieces>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Pieces&... pieces) {
-  std::ostringstream message;
-  (message << ... << pieces);
-  throw Error(message.str());
+  throw Error(concat(pieces...));
 }
 
 // std::bad_alloc with a message.

@@ -2,6 +2,7 @@
 
 #include "fuse/emit/simt_printer.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/error.h"
 
 namespace keyrow::fuse {
 namespace {
@@ -14,25 +15,18 @@ constexpr int most_unrolled_cost = 200;
 // load.
 constexpr int least_blocks = 1;
 
-template <class... Pieces>
-std::string join(const Pieces&... pieces) {
-  std::ostringstream text;
-  (text << ... << pieces);
-  return text.str();
-}
-
 class StageEmitter {
  public:
   StageEmitter(Plan& plan, const Stage& stage)
       : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
 
   std::string run(std::size_t number) {
-    scopes_.open(join("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads, ", ",
-                      least_blocks, ") stage", number, "(const Launch launch) {"));
+    scopes_.open(concat("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads,
+                        ", ", least_blocks, ") stage", number, "(const Launch launch) {"));
     scopes_.line("Faults faults;");
     open_items();
     for (const Nest& nest : stage_.nests) {
-      if (nest_ != nullptr) scopes_.line(join("__syncwarp(peers<", stage_.team - 1, ">());"));
+      if (nest_ != nullptr) scopes_.line(concat("__syncwarp(peers<", stage_.team - 1, ">());"));
       nest_ = &nest;
       printer_.row = nest.row;
       printer_.width = nest.lanes.width;
@@ -59,12 +53,12 @@ class StageEmitter {
 
   void open_items() {
     const std::size_t row = stage_.nests[0].row;
-    std::string head = join("#pragma unroll 1\nfor (Index item = first_item(", stage_.team,
-                            "); item < ", printer_.variable(stage_.items), "; item += team_count(",
-                            stage_.team, ")) {\n  Index rest = item;");
+    std::string head = concat("#pragma unroll 1\nfor (Index item = first_item(", stage_.team,
+                              "); item < ", printer_.variable(stage_.items),
+                              "; item += team_count(", stage_.team, ")) {\n  Index rest = item;");
     for (std::size_t i = stage_.shared; i-- > 0;) {
-      head += join("\n  const Index ", i == row ? "turn" : join("i", i), " = ",
-                   i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
+      head += concat("\n  const Index ", i == row ? "turn" : concat("i", i), " = ",
+                     i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
     }
     scopes_.open(head, (bit(stage_.shared) - 1) & ~bit(row));
   }
@@ -84,8 +78,8 @@ class StageEmitter {
     const bool is_short =
         last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
     const bool innermost = loop == last || (loop + 1 == last && is_short);
-    return join("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1,
-                "\n");
+    return concat("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1,
+                  "\n");
   }
 
   void open_loops(std::size_t first, std::size_t last) {
@@ -101,9 +95,9 @@ class StageEmitter {
         continue;
       }
       const unsigned slices = i == lanes.sliced ? stage_.team / lanes.count : 1;
-      if (slices > 1) begin += join(" + slice(", lanes.count, ", ", stage_.team, ")");
-      scopes_.open(join(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end, "; i",
-                        i, " += ", slices, ") {"),
+      if (slices > 1) begin += concat(" + slice(", lanes.count, ", ", stage_.team, ")");
+      scopes_.open(concat(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end,
+                          "; i", i, " += ", slices, ") {"),
                    bit(i));
     }
   }
@@ -111,25 +105,25 @@ class StageEmitter {
   void open_packs(const std::string& begin, const std::string& end) {
     const Loop& loop = nest_->loops[nest_->row];
     const Dim step = Dim{nest_->lanes.count} * nest_->lanes.width;
-    const std::string mine = join("lane(", nest_->lanes.count, ") * ", nest_->lanes.width);
-    const std::string start = join("const Index k = turn * ", step, " + ", mine, ";");
+    const std::string mine = concat("lane(", nest_->lanes.count, ") * ", nest_->lanes.width);
+    const std::string start = concat("const Index k = turn * ", step, " + ", mine, ";");
     std::string head = unrolling(nest_->row);
     if (nest_->row < stage_.shared) {
-      head = join("if (", start, " k < ", end, ") {");
+      head = concat("if (", start, " k < ", end, ") {");
     } else if (is_fixed(loop.size) && loop.begin == nullptr) {
       // Counted in turns, so that the compiler knows how many there are.
-      head += join("for (Index turn = 0; turn < ", (loop.size + step - 1) / step, "; ++turn) {\n  ",
-                   start);
-      if (loop.size % step != 0) head += join("\n  if (k >= ", end, ") break;");
+      head += concat("for (Index turn = 0; turn < ", (loop.size + step - 1) / step,
+                     "; ++turn) {\n  ", start);
+      if (loop.size % step != 0) head += concat("\n  if (k >= ", end, ") break;");
     } else {
-      head += join("for (Index k = ", begin, " + ", mine, "; k < ", end, "; k += ", step, ") {");
+      head += concat("for (Index k = ", begin, " + ", mine, "; k < ", end, "; k += ", step, ") {");
     }
     scopes_.open(head, bit(lane_loop));
   }
 
   void open_elements() {
-    scopes_.open(join("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width,
-                      "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
+    scopes_.open(concat("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width,
+                        "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
                  bit(nest_->row));
   }
 
@@ -139,9 +133,9 @@ class StageEmitter {
     const std::string at = across_rows ? "j" : "0";
     Names totals;
     for (const Write& write : nest_->writes) {
-      scopes_.line(join("Totals<", reducer(write.combine), ", ", cpp_type(write.value->type), ", ",
-                        across_rows ? nest_->lanes.width : 1, "> ",
-                        totals.emplace_back(printer_.new_name()), ";"));
+      scopes_.line(concat("Totals<", reducer(write.combine), ", ", cpp_type(write.value->type),
+                          ", ", across_rows ? nest_->lanes.width : 1, "> ",
+                          totals.emplace_back(printer_.new_name()), ";"));
     }
     const std::size_t depth = scopes_.depth();
     open_loops(nest_->kept, nest_->loops.size());
@@ -152,7 +146,7 @@ class StageEmitter {
     scopes_.close_to(depth);
     const unsigned bits = bits_of(nest_->kept, nest_->loops.size());
     for (std::string& total : totals) {
-      if (bits != 0) scopes_.line(join(total, ".combine<", bits, ">();"));
+      if (bits != 0) scopes_.line(concat(total, ".combine<", bits, ">();"));
       total += ".at[" + at + "]";
     }
     return totals;
@@ -161,29 +155,29 @@ class StageEmitter {
   // Stores the totals, or with none the writes' own values.
   void store(const Names& totals) {
     const unsigned alike = (stage_.team - 1) & ~bits_of(0, nest_->kept);
-    if (alike != 0) scopes_.open(join("if (leads<", alike, ">()) {"));
+    if (alike != 0) scopes_.open(concat("if (leads<", alike, ">()) {"));
     Names packs;
     for (const Write& write : nest_->writes) {
       packs.push_back(printer_.is_packed(write.target) ? printer_.new_name() : "");
       if (packs.back().empty()) continue;
-      scopes_.line(join("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width, "> ",
-                        packs.back(), ";"));
+      scopes_.line(concat("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width,
+                          "> ", packs.back(), ";"));
     }
     const std::size_t depth = scopes_.depth();
     if (nest_->row < nest_->kept) open_elements();
     for (std::size_t i = 0; i < packs.size(); ++i) {
       const auto& [target, own, combine] = nest_->writes[i];
       std::string value = totals.empty() ? printer_.print(own) : totals[i];
-      if (combine == Op::scatter_add) value = join(printer_.print(target), " + (", value, ")");
+      if (combine == Op::scatter_add) value = concat(printer_.print(target), " + (", value, ")");
       const std::string place = packs[i].empty() ? printer_.element(target) : packs[i] + ".at[j]";
-      scopes_.line(join(place, " = ", printer_.narrowed(target, value), ";"));
+      scopes_.line(concat(place, " = ", printer_.narrowed(target, value), ";"));
     }
     scopes_.close_to(depth);
     for (std::size_t i = 0; i < packs.size(); ++i) {
       if (packs[i].empty()) continue;
       const Expr target = nest_->writes[i].target;
-      scopes_.line(join("store<", printer_.alignment(target), ">(", printer_.row_start(target),
-                        " + k, ", packs[i], ");"));
+      scopes_.line(concat("store<", printer_.alignment(target), ">(", printer_.row_start(target),
+                          " + k, ", packs[i], ");"));
     }
   }
 
@@ -197,9 +191,10 @@ class StageEmitter {
 }  // namespace
 
 std::string emit_simt(Plan& plan) {
-  std::string source = join("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n",
-                            "using Launch = GpuLaunch<", plan.buffers.size(), ", ",
-                            std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
+  std::string source =
+      concat("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n",
+             "using Launch = GpuLaunch<", plan.buffers.size(), ", ",
+             std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
   }
