@@ -17,7 +17,7 @@ std::string concat(const Pieces&... pieces) {
 
 template <class Error = std::invalid_argument, class... Pieces>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Pieces&... pieces) {
-  throw Error(concat(pieces...));
+  throw Error(keyrow::concat(pieces...));  // Unqualified, a JSON piece would find its own concat.
 }
 
 // std::bad_alloc with a message.
