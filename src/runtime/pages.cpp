@@ -30,7 +30,12 @@ std::size_t next_offset() {
 
 std::size_t offset_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data) % margin; }
 char* start_of(void* data) { return static_cast<char*>(data) - offset_of(data); }
-std::size_t length_for(std::size_t bytes) { return (((bytes + margin - 1) / margin) + 1) * margin; }
+
+// A last, partial huge page would be filled with small ones, and stay so when the array grows.
+std::size_t length_for(std::size_t bytes) {
+  const std::size_t unit = bytes >= 2 * huge_page ? huge_page : margin;
+  return (bytes + margin + unit - 1) / unit * unit;
+}
 
 [[noreturn]] void refuse(std::size_t bytes) {
   fail<OutOfMemory>("out of memory: the system refused ", bytes, " bytes");

@@ -7,9 +7,12 @@
 
 namespace keyrow {
 
-// `freed_in` is the row's, or zero for one that no key has had.
-KEYROW_SHARED RowInfo info_of_new(Key key, std::uint64_t freed_in) {
-  return {.key = key, .freed_in = freed_in, .live = 1, .changed = 1};
+// Field by field: GCC would build a whole RowInfo on the stack, and stall on reading it back.
+KEYROW_SHARED void give_to(Key key, RowInfo& info) {
+  info.counter = info.last_use = 0;
+  info.key = key;
+  info.live = info.changed = 1;
+  info.saved = info.exported = info.filtered = 0;
 }
 
 KEYROW_SHARED bool is_admitted(const RowInfo& waiting, std::uint64_t admit_after) {

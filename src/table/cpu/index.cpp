@@ -36,7 +36,8 @@ Index::Index(std::size_t capacity, std::optional<Key> padding_key)
       buckets_{.at = static_cast<Bucket*>(pages_.data()),
                .bits = bits_for(capacity),
                .salt = random_salt()},
-      fewest_bits_(buckets_.bits) {
+      fewest_bits_(buckets_.bits),
+      padded_(padding_key.has_value()) {
   place_padding(buckets_, padding_key);
 }
 
@@ -57,6 +58,10 @@ void Index::rehash(unsigned bits) {
 }
 
 std::size_t Index::find(std::span<const Key> keys, std::span<Row> rows) const {
+  if (size_ == 0 && !padded_) {
+    std::ranges::fill(rows, absent_row);
+    return keys.size();
+  }
   const auto kernel = kernels().find;
   std::atomic<std::size_t> absent = 0;
   parallel_for(keys.size(), probe_grain, [&](std::size_t begin, std::size_t end) {
@@ -97,11 +102,18 @@ std::size_t Index::insert_in_shares(std::size_t shares, std::span<const Key> key
                                     std::span<Row> rows, std::span<const Row> vacant,
                                     std::span<Key> room, std::span<Fate> fates) {
   const Kernels& kernel = kernels();
-  for (std::size_t i = 0, absent = 0; absent < room.size(); ++i) {
-    room[absent] = keys[i];
-    const bool is_absent = rows[i] == absent_row;
-    rows[i] = is_absent ? vacant[absent] : rows[i];
-    absent += static_cast<std::size_t>(is_absent);
+  if (room.size() == keys.size()) {
+    parallel_for(keys.size(), insert_grain, [&](std::size_t begin, std::size_t end) {
+      std::copy_n(&keys[begin], end - begin, &room[begin]);
+      std::copy_n(&vacant[begin], end - begin, &rows[begin]);
+    });
+  } else {
+    for (std::size_t i = 0, absent = 0; absent < room.size(); ++i) {
+      room[absent] = keys[i];
+      const bool is_absent = rows[i] == absent_row;
+      rows[i] = is_absent ? vacant[absent] : rows[i];
+      absent += static_cast<std::size_t>(is_absent);
+    }
   }
   std::ranges::fill(fates, Fate::placed);
   parallel_tasks(shares, [&, count = buckets_.count()](std::size_t share) {
@@ -109,17 +121,20 @@ std::size_t Index::insert_in_shares(std::size_t shares, std::span<const Key> key
                          room.data(), room.size(), vacant.data(), fates.data());
   });
 
+  fates = fates.first(room.size());
+  for (auto at = fates.begin(); (at = std::find(at, fates.end(), Fate::left)) != fates.end();) {
+    const auto i = static_cast<std::size_t>(at - fates.begin());
+    Row row = absent_row;
+    const bool is_new = kernel.insert(buckets_, &room[i], 1, &vacant[i], &row, &room[i]) != 0;
+    *at = is_new ? Fate::placed : Fate::repeated;
+  }
+  if (std::ranges::count(fates, Fate::repeated) == 0) return room.size();
+
   std::size_t added = 0;
   for (std::size_t i = 0; i < room.size(); ++i) {
-    bool is_new = fates[i] == Fate::placed;
-    if (fates[i] == Fate::left) [[unlikely]] {
-      Row row = absent_row;
-      is_new = kernel.insert(buckets_, &room[i], 1, &vacant[i], &row, &room[i]) != 0;
-    }
     room[added] = room[i];
-    added += static_cast<std::size_t>(is_new);
+    added += static_cast<std::size_t>(fates[i] == Fate::placed);
   }
-  if (added == room.size()) return added;
   parallel_for(added, probe_grain, [&](std::size_t begin, std::size_t end) {
     kernel.renumber(buckets_, &room[begin], end - begin, &vacant[begin]);
   });

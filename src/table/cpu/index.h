@@ -45,6 +45,7 @@ class Index {
   Pages pages_;
   Buckets buckets_;
   unsigned fewest_bits_;
+  bool padded_;
   std::size_t size_ = 0;
 };
 

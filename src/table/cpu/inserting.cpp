@@ -37,8 +37,9 @@ class Store::Insertion {
 
   [[nodiscard]] std::size_t end() const { return arrival_.end(); }
 
-  // With `draw`, the new rows get their first values.
-  void open(bool draw) noexcept {
+  [[nodiscard]] std::size_t added() const { return arrival_.keys().size(); }
+
+  void open() noexcept {
     arrival_.commit();
     ++store_.clock_;
     for (std::size_t i = 0; i < seats_.size(); ++i) {
@@ -48,7 +49,25 @@ class Store::Insertion {
     }
     store_.waiting_.remove(seats_);
     if (!store_.state_is_zero_) clear_state(arrival_.rows().first(arrival_.recycled()));
-    if (draw) draw_values();
+  }
+
+  // Gives the new rows their first values. If `out` is set, it gets them too, one after the other.
+  void draw(float* out = nullptr) const noexcept {
+    const Plan plan = plan_for(Operation::fill, store_.dim());
+    const auto keys = arrival_.keys();
+    const Target values = store_.values_.row(0);
+    parallel_for(keys.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
+      alignas(64) float scratch[max_dim];
+      for (std::size_t at = begin; at < end; at += plan.block) {
+        const std::size_t count = std::min(plan.block, end - at);
+        const Row* const rows = &arrival_.rows()[at];
+        float* const drawn = out != nullptr ? out + (at * plan.dim) : scratch;
+        kernels().fill(plan, store_.draw_, store_.options_.seed, &keys[at], count, drawn);
+        kernels().copy(plan, {drawn}, nullptr, values, rows, count);
+        if (out != nullptr && values.dtype != Dtype::float32)
+          kernels().copy(plan, values, rows, {drawn}, nullptr, count);
+      }
+    });
   }
 
   // After each row of the batch was used.
@@ -70,39 +89,31 @@ class Store::Insertion {
     });
   }
 
-  void draw_values() const {
-    const Plan plan = plan_for(Operation::fill, store_.dim());
-    const auto keys = arrival_.keys();
-    parallel_for(keys.size(), plan.grain, [&](std::size_t begin, std::size_t end) {
-      alignas(64) float drawn[max_dim];
-      for (std::size_t at = begin; at < end; at += plan.block) {
-        const std::size_t count = std::min(plan.block, end - at);
-        kernels().fill(plan, store_.draw_, store_.options_.seed, &keys[at], count, drawn);
-        kernels().copy(plan, {drawn}, nullptr, store_.values_.row(0), &arrival_.rows()[at], count);
-      }
-    });
-  }
-
   Store& store_;
   Roster::Arrival arrival_;
   Buffer<Row> seats_;  // Where the new keys have waited.
 };
 
-Buffer<Row> Store::find_or_insert(std::span<const Key> keys, Occurrences occurrences) {
-  Buffer<Row> rows(keys.size());
+bool Store::find_or_insert(std::span<const Key> keys, Occurrences occurrences, Buffer<Row>& rows,
+                           float* out) {
+  rows = Buffer<Row>(keys.size());
   const std::size_t absent = roster_.find(keys, rows);
-  if (absent != 0 && options_.admit_after > 1)
-    return admit(keys, occurrences, std::move(rows), absent);
+  if (absent != 0 && options_.admit_after > 1) {
+    admit(keys, occurrences, rows, absent);
+    return false;
+  }
   Insertion insertion(*this, keys, rows, absent, keys.size());
-  insertion.open(true);
-  roster_.use(rows, clock_, occurrences);
+  const bool all_new = insertion.added() == keys.size();
+  insertion.open();
+  insertion.draw(all_new ? out : nullptr);
+  roster_.use(rows, clock_, occurrences, all_new);
   insertion.close();
-  return rows;
+  return all_new;
 }
 
 // A key whose counter reaches admit_after in this batch has its row for the whole batch.
-Buffer<Row> Store::admit(std::span<const Key> keys, Occurrences occurrences, Buffer<Row> rows,
-                         std::size_t absent) {
+void Store::admit(std::span<const Key> keys, Occurrences occurrences, std::span<Row> rows,
+                  std::size_t absent) {
   Buffer<std::uint32_t> positions(absent + 1);
   Buffer<Key> strangers(absent + 1);
   for (std::size_t i = 0, found = 0; i < keys.size(); ++i) {
@@ -137,13 +148,13 @@ Buffer<Row> Store::admit(std::span<const Key> keys, Occurrences occurrences, Buf
   waiting_.make_room_to_evict(0, admitted);
 
   seated.commit();
-  insertion.open(true);
+  insertion.open();
+  insertion.draw();
   for (std::size_t i = 0; i < admitted; ++i) rows[positions[i]] = given[i];
   waiting_.use({seats.data(), absent - admitted}, clock_, times);
   waiting_.evict(seated.rows(), std::nullopt);
   roster_.use(rows, clock_, occurrences);
   insertion.close();
-  return rows;
 }
 
 void Store::put(const RowsView& from) {
@@ -152,7 +163,7 @@ void Store::put(const RowsView& from) {
   Buffer<Row> rows(from.keys.size());
   Insertion insertion(*this, from.keys, rows, roster_.find(from.keys, rows), rows.size());
 
-  insertion.open(false);
+  insertion.open();
   scatter.aim(rows);
   scatter.write({from.values.data()}, values_);
   if (!from.state.empty()) {
@@ -181,7 +192,8 @@ void Store::reset_state(const Optimizer& optimizer, std::span<const Key> keys,
   state_ = std::move(fresh);
   state_is_zero_ = true;
   if (absent != 0) {  // Else a state loaded after its rows would disturb their order of use.
-    insertion.open(true);
+    insertion.open();
+    insertion.draw();
     roster_.use(rows, clock_, std::nullopt);
     insertion.close();
   }

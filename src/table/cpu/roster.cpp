@@ -65,11 +65,7 @@ void Roster::Arrival::commit() noexcept {
   roster_.end_ = end_;
   parallel_for(added_.size(), grain, [&](std::size_t begin, std::size_t end) {
     each_info(roster_.infos(), rows().subspan(begin, end - begin),
-              [&](std::size_t i, RowInfo& info) {
-                // Reading a page before its first write would fault twice.
-                const std::uint64_t freed_in = begin + i < recycled_ ? info.freed_in : 0;
-                info = info_of_new(added_[begin + i], freed_in);
-              });
+              [keys = &added_[begin]](std::size_t i, RowInfo& info) { give_to(keys[i], info); });
   });
 }
 
@@ -92,19 +88,23 @@ Buffer<Row> Roster::find(std::span<const Key> keys) const {
 }
 
 void Roster::use(std::span<const Row> rows, std::uint64_t clock,
-                 std::optional<Occurrences> occurrences) noexcept {
-  const std::size_t most = std::min(
-      {range_count(rows.size(), grain), most_shares, static_cast<std::size_t>(num_threads())});
-  const auto shares = static_cast<std::uint32_t>(std::bit_floor(most));
-  parallel_tasks(shares, [&](std::size_t share) {
+                 std::optional<Occurrences> occurrences, bool distinct) noexcept {
+  const auto note = [&](std::size_t begin, std::size_t end, std::size_t share, std::size_t shares) {
     kernels().use(
         {.clock = clock,
          .increment = occurrences ? 1U : 0U,
-         .increments = occurrences && !occurrences->empty() ? occurrences->data() : nullptr,
+         .increments = occurrences && !occurrences->empty() ? &(*occurrences)[begin] : nullptr,
          .share = static_cast<std::uint32_t>(share),
-         .shares = shares},
-        rows.data(), rows.size(), infos().data());
-  });
+         .shares = static_cast<std::uint32_t>(shares)},
+        rows.data() + begin, end - begin, infos().data());
+  };
+  if (distinct) {
+    return parallel_for(rows.size(), grain,
+                        [&](std::size_t begin, std::size_t end) { note(begin, end, 0, 1); });
+  }
+  const std::size_t shares = std::bit_floor(std::min(
+      {range_count(rows.size(), grain), most_shares, static_cast<std::size_t>(num_threads())}));
+  parallel_tasks(shares, [&](std::size_t share) { note(0, rows.size(), share, shares); });
 }
 
 Buffer<bool> Roster::would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,

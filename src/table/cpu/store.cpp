@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "table/cpu/forward.h"
 #include "table/cpu/kernels.h"
 #include "table/cpu/reading.h"
 #include "table/settings.h"
@@ -48,10 +47,13 @@ void Store::follow_default_key() noexcept {
   version_ += static_cast<unsigned>(default_row_ != before);
 }
 
-void Store::probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading) {
-  reading.rows = options.insert ? find_or_insert(keys, options.occurrences) : roster_.find(keys);
+bool Store::probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading,
+                  float* out) {
+  if (!options.insert) reading.rows = roster_.find(keys);
+  const bool all_new = options.insert && find_or_insert(keys, options.occurrences, reading.rows, out);
   reading.epoch = roster_.epoch();
   reading.version = version_;
+  return all_new;
 }
 
 std::shared_ptr<keyrow::Reading> Store::read(std::span<const Key> keys, const Use& use,
@@ -67,10 +69,9 @@ std::shared_ptr<keyrow::Reading> Store::read(std::span<const Key> keys, const Us
 
 std::shared_ptr<keyrow::Reading> Store::lookup(std::span<const Key> keys, std::span<float> out,
                                                const LookupOptions& options) {
-  return read(
-      keys,
-      [&](const RowSource& from) { cpu::gather(values_.row(0), dim_, from.rows, {out.data()}); },
-      options);
+  auto reading = std::make_shared<Reading>(dim_, keys.size());
+  if (!probe(keys, options, *reading, out.data())) reading->read(values_.row(0), out.data());
+  return reading;
 }
 
 std::shared_ptr<keyrow::Reading> Store::pool(std::span<const Key> keys,

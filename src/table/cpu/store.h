@@ -61,11 +61,15 @@ class Store final : public keyrow::Store {
   [[nodiscard]] const RowArray& array(Matrix which) const {
     return which == Matrix::values ? values_ : state_;
   }
-  void probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading);
-  Buffer<Row> find_or_insert(std::span<const Key> keys, Occurrences occurrences);
+  // These two return whether each key was a new one. If so, their values are also written to
+  // `out`, if that is set, while they are in the cache.
+  bool probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading,
+             float* out = nullptr);
+  bool find_or_insert(std::span<const Key> keys, Occurrences occurrences, Buffer<Row>& rows,
+                      float* out);
+  void admit(std::span<const Key> keys, Occurrences occurrences, std::span<Row> rows,
+             std::size_t absent);
   void update(const Terms& terms, Stepping step);
-  Buffer<Row> admit(std::span<const Key> keys, Occurrences occurrences, Buffer<Row> rows,
-                    std::size_t absent);
   std::size_t remove(std::span<const Row> rows, std::span<const Row> seats);
   [[nodiscard]] RowArray state_for(const TableOptions& options) const;
   void fill_absent_row() noexcept;

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <numbers>
 #include <variant>
 
 #include "table/hash.h"
@@ -40,32 +39,17 @@ KEYROW_SHARED V polynomial(const V& x, const float (&coefficients)[Count]) {
   return sum;
 }
 
-// -log(x) for a normal, positive x, to 1e-6 absolute, which is all that inverse_erf needs. It takes
-// half the work of a full log. The polynomial is a Chebyshev fit of log(t + 1.5).
-template <class V>
-KEYROW_SHARED V minus_log(const V& x) {
-  const auto bits = bit_cast<std::uint32_t>(x);
-  const V minus_exponent = (0x1p23F + 127) - bit_cast<float>((bits >> 23) | 0x4B000000U);
-  const V t = bit_cast<float>((bits & 0x007FFFFFU) | 0x3F800000U) - 1.5F;
-  return (minus_exponent * std::numbers::ln2_v<float>)-polynomial(
-      t, {0.0100092896F, -0.0174050234F, 0.0260695873F, -0.0489324161F, 0.0987790351F,
-          -0.222245083F, 0.66666656F, 0.405465287F});
-}
-
-// The single-precision coefficients are from M. Giles, "Approximating the erfinv function".
+// To 2.5e-4 relative, for a symmetric_unit. That is far below what a sample of first values could
+// show, and takes half the work of full precision. Both polynomials are minimax fits.
 template <class V>
 KEYROW_SHARED V inverse_erf(const V& x) {
-  const V w = minus_log((1.0F - x) * (1.0F + x));
-  V ratio = polynomial(
-      w - 2.5F, {2.81022636e-08F, 3.43273939e-07F, -3.5233877e-06F, -4.39150654e-06F,
-                 0.00021858087F, -0.00125372503F, -0.00417768164F, 0.246640727F, 1.50140941F});
-  if (const auto in_tail = w >= 5.0F; any(in_tail)) {
-    const V tail = polynomial(
-        sqrt(w) - 3.0F, {-0.000200214257F, 0.000100950558F, 0.00134934322F, -0.00367342844F,
-                         0.00573950773F, -0.0076224613F, 0.00943887047F, 1.00167406F, 2.83297682F});
-    ratio = select(in_tail, tail, ratio);
-  }
-  return ratio * x;
+  // w is -log2(1 - x^2) - 4. A float's bits, read as a number, are its log but for a cubic in the
+  // mantissa.
+  const auto bits = bit_cast<std::uint32_t>((1.0F - x) * (1.0F + x));
+  const V mantissa = bit_cast<float>((bits & 0x007FFFFFU) | 0x3F800000U);
+  const V rough = fma(bit_cast<float>((bits >> 7) | 0x4B000000U), -0x1p-16F, 252.153633F);
+  const V w = fma(polynomial(mantissa, {-0.158249777F, 1.05188404F, -2.04790366F}), mantissa, rough);
+  return x * polynomial(w, {3.30619727e-08F, -1.88673198e-06F, 3.98340198e-05F, -0.000314577395F, -0.00238617091F, 0.169041872F, 1.56817138F});
 }
 
 // Each draw maps a symmetric_unit to a value.

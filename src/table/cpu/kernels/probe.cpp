@@ -150,9 +150,12 @@ void insert_within(const Buckets& index, std::size_t begin, std::size_t end,
   for (std::size_t next = 0; next < count;) {
     std::uint32_t mine[block];
     std::size_t size = 0;
-    for (; next < count && size < block; ++next) {
-      mine[size] = static_cast<std::uint32_t>(next);
-      size += static_cast<std::size_t>(buckets.home(keys[next]) - begin < end - begin);
+    for (; next < count && size + 64 <= block; next += 64) {
+      std::uint64_t within = 0;
+      for (std::size_t i = std::min<std::size_t>(count - next, 64); i-- > 0;)
+        within = (2 * within) + (buckets.home(keys[next + i]) - begin < end - begin ? 1 : 0);
+      for (; within != 0; within &= within - 1)
+        mine[size++] = static_cast<std::uint32_t>(next + std::countr_zero(within));
     }
     each_home(
         buckets, size, [&](std::size_t m) KEYROW_LAMBDA { return keys[mine[m]]; },

@@ -70,7 +70,9 @@ KEYROW_DEVICE void run(const Commit& k) {
     k.rows[i] = row;
     if (k.firsts[i] != i) return;
     roster.slots[k.places[i]] = Probing(roster, k.keys[i]).tag | row;
-    roster.infos[row] = info_of_new(k.keys[i], recycled ? roster.infos[row].freed_in : 0);
+    RowInfo info = recycled ? roster.infos[row] : RowInfo{};
+    give_to(k.keys[i], info);
+    roster.infos[row] = info;
     k.added[rank] = row;
   });
 }

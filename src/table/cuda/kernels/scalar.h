@@ -29,7 +29,6 @@ struct Scalar {
 
   friend KEYROW_DEVICE Scalar<bool> operator>=(Scalar a, Scalar b) { return a.value >= b.value; }
   friend KEYROW_DEVICE bool operator==(Scalar a, Scalar b) { return a.value == b.value; }
-  friend KEYROW_DEVICE bool any(Scalar holds) { return holds.value; }
   friend KEYROW_DEVICE Scalar select(Scalar<bool> holds, Scalar a, Scalar b) {
     return holds.value ? a.value : b.value;
   }
