@@ -16,7 +16,7 @@ target_compile_features(keyrow_reg INTERFACE cxx_std_20)
 target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
-  checkpoint/ascend.cpp
+  ascend/buckets.cpp
   checkpoint/file.cpp
   checkpoint/header.cpp
   checkpoint/layout.cpp
@@ -56,23 +56,13 @@ target_compile_features(keyrow PUBLIC cxx_std_20)
 target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX
   $<BUILD_INTERFACE:keyrow_xxhash> $<BUILD_INTERFACE:keyrow_nlohmann_json>)
 
-# Each entry is a name that dispatch.cpp knows, and its -march.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  set(targets sse4=x86-64-v2 avx2=x86-64-v3 avx512=x86-64-v4)
-  set(write_prefetch -mprfchw)  # The few CPUs that lack it treat it as a no-op.
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
-  set(targets neon=armv8-a)
-else()
-  message(FATAL_ERROR "keyrow builds for x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}.")
-endif()
-target_compile_options(keyrow PRIVATE -ffp-contract=off ${write_prefetch})
+target_compile_options(keyrow PRIVATE -ffp-contract=off ${KEYROW_WRITE_PREFETCH})
 
-foreach(target IN LISTS targets)
-  string(REGEX MATCH "(.+)=(.+)" _ ${target})
-  set(isa ${CMAKE_MATCH_1})
-  list(APPEND KEYROW_ISAS ${isa})
+foreach(isa IN LISTS KEYROW_ISAS)
+  string(TOUPPER KEYROW_HAS_${isa} built)
+  set_property(SOURCE table/cpu/dispatch.cpp fuse/cpu/loader.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
   add_library(keyrow_isa_${isa} INTERFACE)
-  target_compile_options(keyrow_isa_${isa} INTERFACE -march=${CMAKE_MATCH_2} -ffp-contract=off)
+  target_compile_options(keyrow_isa_${isa} INTERFACE -march=${KEYROW_MARCH_${isa}} -ffp-contract=off)
   target_link_libraries(keyrow_isa_${isa} INTERFACE keyrow::reg)
 
   add_library(keyrow_kernels_${isa} OBJECT
@@ -83,12 +73,10 @@ foreach(target IN LISTS targets)
     table/cpu/kernels/update.cpp)
   target_include_directories(keyrow_kernels_${isa} PRIVATE .)
   target_compile_definitions(keyrow_kernels_${isa} PRIVATE KEYROW_KERNELS=${isa}_kernels)
-  # Optimized in each build type: kernels/target.h says why they must be inlined.
-  target_compile_options(keyrow_kernels_${isa} PRIVATE -O2 ${write_prefetch})
+  target_compile_options(keyrow_kernels_${isa} PRIVATE ${KEYROW_KERNEL_OPTIMIZATION} ${KEYROW_WRITE_PREFETCH})
   target_link_libraries(keyrow_kernels_${isa} PRIVATE keyrow_isa_${isa})
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
 endforeach()
-set(KEYROW_ISAS ${KEYROW_ISAS} PARENT_SCOPE)
 add_subdirectory(runtime/cuda)
 add_subdirectory(table/cuda)
 add_subdirectory(fuse)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arrays.h"
-#include "keyrow/options.h"
+#include "table/checks.h"
 
 namespace keyrow::python {
 
@@ -24,9 +24,7 @@ class Bags {
     offsets = made_;
   }
 
-  [[nodiscard]] std::size_t count() const {
-    return offsets.size() - (starts_only || offsets.empty() ? 0 : 1);
-  }
+  [[nodiscard]] std::size_t count() const { return bag_count(offsets.size(), starts_only); }
 
   std::span<const std::int64_t> offsets;
   bool starts_only;

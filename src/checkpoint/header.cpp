@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cstring>
-#include <iomanip>
 
 #include "checkpoint/settings_json.h"
 #include "runtime/digest.h"
@@ -15,13 +14,6 @@ constexpr std::size_t length_bytes = 8;
 constexpr std::size_t longest_header = std::size_t{64} << 10;
 constexpr int deepest_nesting = 8;
 constexpr std::string_view checksum_prefix = R"("header_checksum":")";
-constexpr std::size_t hex_digits = 16;
-
-std::string hex(std::uint64_t number) {
-  std::ostringstream text;
-  text << std::hex << std::setfill('0') << std::setw(hex_digits) << number;
-  return text.str();
-}
 
 std::uint64_t number_in(const Json& metadata, const std::string& name, int base) {
   const auto& text = metadata.at(name).get_ref<const std::string&>();
@@ -31,11 +23,11 @@ std::uint64_t number_in(const Json& metadata, const std::string& name, int base)
   return number;
 }
 
-Json parse(std::string_view text) {
+Document parse(std::string_view text) {
   // Comparing or printing JSON recurses.
-  return Json::parse(
+  return {Json::parse(
       text, [](int depth, Json::parse_event_t, Json&) { return depth <= deepest_nesting; },
-      /*allow_exceptions=*/false);
+      /*allow_exceptions=*/false)};
 }
 
 // Writes the header's checksum into it. That is the digest of the header with zeros in its place.
@@ -47,14 +39,15 @@ void seal(std::string& header) {
   header.replace(at, hex_digits, hex(digest(std::as_bytes(std::span(header)))));
 }
 
-Json entries_of(const Layout& layout) {
-  Json entries;
+Document entries_of(const Layout& layout) {
+  Json entries = Json::object();
   for (const Tensor& tensor : layout.tensors) {
-    entries[tensor.name] = {{"dtype", tensor.dtype},
-                            {"shape", tensor.shape},
-                            {"data_offsets", {tensor.offset, tensor.offset + tensor.bytes()}}};
+    Json& entry = entries[tensor.name] = Json::object();
+    entry["dtype"] = tensor.dtype;
+    entry["shape"] = tensor.shape;
+    entry["data_offsets"] = std::array{tensor.offset, tensor.offset + tensor.bytes()};
   }
-  return entries;
+  return {std::move(entries)};
 }
 
 std::string checksum_name(const Tensor& tensor) { return std::string(tensor.name) + "_checksum"; }
@@ -67,7 +60,7 @@ CheckpointInfo info_of(const Json& json, const Json& metadata) {
                       .step_count = number_in(metadata, "step_count", 10),
                       .clock = number_in(metadata, "clock", 10)};
   if (metadata.contains("parent")) info.parent = number_in(metadata, "parent", 16);
-  read_json(parse(metadata.at("options").get<std::string>()), "options", info.options);
+  read_json(parse(metadata.at("options").get<std::string>()).json, "options", info.options);
   validate(info.dim, info.options);
 
   const auto count = [&](const char* name, std::size_t& rows, std::size_t limit) {
@@ -81,16 +74,17 @@ CheckpointInfo info_of(const Json& json, const Json& metadata) {
   return info;
 }
 
-Header check_and_read(const std::string& text, Json json) {
+Header check_and_read(const std::string& text, Json& json) {
   std::string sealed = text;
   seal(sealed);
   if (sealed != text) fail("it does not match its checksum");
 
-  const Json metadata = std::move(json["__metadata__"]);
+  const Document taken{std::move(json["__metadata__"])};
+  const Json& metadata = taken.json;
   json.erase("__metadata__");
   const CheckpointInfo info = info_of(json, metadata);
   Header header{.info = info, .layout = Layout(info), .size = text.size()};
-  if (json != entries_of(header.layout)) fail("its tensors do not fit its settings");
+  if (json != entries_of(header.layout).json) fail("its tensors do not fit its settings");
   for (Tensor& tensor : header.layout.tensors) {
     tensor.checksum = number_in(metadata, checksum_name(tensor), 16);
   }
@@ -114,22 +108,22 @@ std::string text_of(const InputFile& file) {
 }  // namespace
 
 std::string encode(const CheckpointInfo& info, const Layout& layout) {
-  Json metadata = {{"keyrow_version", std::to_string(info.version)},
-                   {"header_checksum", hex(0)},
-                   {"chain", hex(info.link.chain)},
-                   {"sequence", std::to_string(info.link.sequence)},
-                   {"id", hex(info.link.id)},
-                   {"dim", std::to_string(info.dim)},
-                   {"step_count", std::to_string(info.step_count)},
-                   {"clock", std::to_string(info.clock)},
-                   {"options", checkpoint::to_json(info.options).dump()}};
+  Document document = entries_of(layout);
+  Json& metadata = document.json["__metadata__"] = Json::object();
+  metadata["keyrow_version"] = std::to_string(info.version);
+  metadata["header_checksum"] = hex(0);
+  metadata["chain"] = hex(info.link.chain);
+  metadata["sequence"] = std::to_string(info.link.sequence);
+  metadata["id"] = hex(info.link.id);
+  metadata["dim"] = std::to_string(info.dim);
+  metadata["step_count"] = std::to_string(info.step_count);
+  metadata["clock"] = std::to_string(info.clock);
+  metadata["options"] = Document{checkpoint::to_json(info.options)}.json.dump();
   if (info.parent) metadata["parent"] = hex(*info.parent);
   for (const Tensor& tensor : layout.tensors)
     metadata[checksum_name(tensor)] = hex(tensor.checksum);
-  Json json = entries_of(layout);
-  json["__metadata__"] = metadata;
 
-  std::string text = std::string(length_bytes, '\0') + json.dump();
+  std::string text = std::string(length_bytes, '\0') + document.json.dump();
   text.append(-text.size() % 64, ' ');
   const std::uint64_t length = text.size() - length_bytes;
   std::memcpy(text.data(), &length, length_bytes);
@@ -139,19 +133,20 @@ std::string encode(const CheckpointInfo& info, const Layout& layout) {
 
 Header decode(const InputFile& file) {
   const std::string text = text_of(file);
-  Json json = parse(std::string_view(text).substr(std::min(length_bytes, text.size())));
+  Document document = parse(std::string_view(text).substr(std::min(length_bytes, text.size())));
+  Json& json = document.json;
   const Json::json_pointer version("/__metadata__/keyrow_version");
   if (!json.contains(version)) {
     fail(file.path(), " is not a keyrow checkpoint, or its header is damaged");
   }
-  if (json[version] != std::to_string(checkpoint_version)) {
+  if (json[version] != Json(std::to_string(checkpoint_version))) {
     fail(file.path(), " has format version ", json[version], ", and this keyrow reads version ",
          checkpoint_version, "; upgrade keyrow");
   }
 
   const auto header = [&] {
     try {
-      return check_and_read(text, std::move(json));
+      return check_and_read(text, json);
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception& error) {

@@ -10,6 +10,20 @@ namespace keyrow::checkpoint {
 
 using Json = nlohmann::json;
 
+// Json needs memory to destroy a container that is not empty, and would end the process if refused.
+// Nor does a null Json survive a failure to become an object, so each starts as one.
+struct Document {
+  Json json = Json::object();
+
+  ~Document() { hollow(json); }
+
+  static void hollow(Json& json) noexcept {
+    if (!json.is_structured()) return;
+    for (Json& member : json) hollow(member);
+    json.clear();
+  }
+};
+
 template <class T>
 Json to_json(T value) {
   if constexpr (std::is_enum_v<T>) {
@@ -27,7 +41,7 @@ Json to_json(T value) {
         },
         value);
   } else {
-    Json object;
+    Json object = Json::object();
     describe(value, [&](const char* name, const auto& field, auto...) {
       object[name] = checkpoint::to_json(field);
     });

@@ -1,16 +1,8 @@
 set(sources
-  build_arithmetic.cpp
-  build_views.cpp
   expression.cpp
   frame.cpp
-  gradient.cpp
-  graph.cpp
-  operations.cpp
-  over_rows.cpp
   plan.cpp
   program.cpp
-  text.cpp
-  verify.cpp
   cpu/executable.cpp
   cpu/loader.cpp
   emit/cpu.cpp
@@ -20,6 +12,14 @@ set(sources
   emit/scopes.cpp
   emit/simt.cpp
   emit/simt_printer.cpp
+  graph/build_arithmetic.cpp
+  graph/build_views.cpp
+  graph/gradient.cpp
+  graph/graph.cpp
+  graph/operations.cpp
+  graph/over_rows.cpp
+  graph/text.cpp
+  graph/verify.cpp
   jit/cache.cpp
   jit/process.cpp
   passes/assign_lanes.cpp
@@ -57,7 +57,7 @@ foreach(isa IN LISTS KEYROW_ISAS)
   target_include_directories(keyrow_fuse_${isa} PRIVATE ..)
   target_compile_definitions(keyrow_fuse_${isa} PRIVATE
     KEYROW_FUSE_TARGET=${isa}_target KEYROW_FUSE_FLAGS="${flags}")
-  target_compile_options(keyrow_fuse_${isa} PRIVATE -O2 -fno-strict-aliasing)
+  target_compile_options(keyrow_fuse_${isa} PRIVATE ${KEYROW_KERNEL_OPTIMIZATION} -fno-strict-aliasing)
   target_link_libraries(keyrow_fuse_${isa} PRIVATE keyrow_isa_${isa})
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_fuse_${isa}>)
 endforeach()

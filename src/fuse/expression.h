@@ -4,7 +4,7 @@
 #include <functional>
 #include <set>
 
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 
 namespace keyrow::fuse {
 

@@ -11,6 +11,7 @@ namespace keyrow {
 template <class... Pieces>
 std::string concat(const Pieces&... pieces) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // Else a refused allocation would cut the text short.
   (text << ... << pieces);
   return text.str();
 }

@@ -90,7 +90,7 @@ std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
     fail("offsets is empty; it needs one entry more than there are bags");
   }
   if (offset_count == 0 && key_count != 0) fail("offsets is empty, so the keys are in no bag");
-  const std::size_t bags = offset_count - (options.starts_only ? 0 : 1);
+  const std::size_t bags = bag_count(offset_count, options.starts_only);
   check_batch("offsets", bags);
   return bags;
 }

@@ -32,6 +32,10 @@ void check_accumulated(std::size_t terms, std::size_t sources);
 void check_weight_gradients(const Reading& reading, std::size_t dim, std::span<const float> grads,
                             std::span<float> out);
 
+constexpr std::size_t bag_count(std::size_t offset_count, bool starts_only) {
+  return offset_count - (starts_only || offset_count == 0 ? 0 : 1);
+}
+
 // Returns the number of bags, and reads no array.
 std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
                           std::size_t key_count);

@@ -3,6 +3,7 @@
 
 #include "helpers.h"
 #include "keyrow/runtime.h"
+#include "scratch_folder.h"
 
 namespace keyrow::test {
 namespace {
@@ -62,6 +63,60 @@ TEST(Threads, ReadersSeeOneMomentWhileOthersTrainAndGrow) {
   }
   EXPECT_EQ(table.size(), 103'000);
   EXPECT_EQ(table.step_count(), 100);
+}
+
+// For ThreadSanitizer above all. Each trained row is minus the step count throughout.
+TEST(Threads, EachKindOfCallRunsBesideTheOthers) {
+  constexpr std::size_t dim = 8;
+  constexpr int rounds = 30;
+  set_num_threads(3);
+  Table table(dim, {.optimizer = SGD{.lr = 1}, .init = Constant{0}});
+  const Keys trained = Random(0).keys(10'000);
+  lookup(table, trained);
+  const ScratchFolder folder;
+  const auto base = folder.path() / "base";
+  table.save(base);
+  Table replica = Table::load(base, {.read_only = true});
+
+  const auto one_moment = [&](Table& from) {
+    const auto [least, most] = std::ranges::minmax(lookup(from, trained, false));
+    EXPECT_EQ(least, most);
+    return least;
+  };
+  const auto repeat = [](auto work) {
+    return std::jthread([work] {
+      for (int i = 0; i < rounds; ++i) work(i);
+    });
+  };
+  {
+    const std::jthread threads[] = {
+        repeat([&](int) { one_moment(table); }),
+        repeat([&](int) { one_moment(replica); }),
+        repeat([&](int) {
+          Probe probe;
+          Floats ones(dim);
+          table.pool(trained, std::vector<std::int64_t>{0, std::ssize(trained)}, ones,
+                     {.probe = &probe});
+          table.apply(table.backward(probe, ones = Floats(dim, 1)));
+        }),
+        repeat([&](int i) { lookup(table, Random(1 + i).keys(i % 10 == 0 ? 40'000 : 500)); }),
+        repeat([&](int i) { table.erase(Random(1 + (i / 2)).keys(20'000)); }),
+        repeat([&](int) { EXPECT_GE(table.export_rows(Which::all).keys.size(), trained.size()); }),
+        repeat([&](int) {
+          table.save(folder.path() / "backup", {.backup = true});
+          Table saved = Table::load(folder.path() / "backup");
+          EXPECT_EQ(one_moment(saved), -static_cast<float>(saved.step_count()));
+        }),
+        repeat([&](int i) {
+          table.save_delta(folder.path() / std::to_string(i));
+          replica.load_delta(folder.path() / std::to_string(i));
+        })};
+  }
+  set_num_threads(0);
+  table.save_delta(folder.path() / "last");
+  replica.load_delta(folder.path() / "last");
+  EXPECT_EQ(one_moment(replica), -rounds);
+  EXPECT_TRUE(contents(replica) == contents(table));
 }
 
 }  // namespace

@@ -1,55 +1,14 @@
-// Seeded inputs and short forms of table calls.
+// Short forms of table calls.
 #pragma once
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <map>
-#include <random>
-#include <vector>
 
 #include "keyrow/table.h"
+#include "random.h"
 
 namespace keyrow::test {
-
-using Keys = std::vector<Key>;
-using Floats = std::vector<float>;
-
-class Random {
- public:
-  explicit Random(std::uint64_t seed) : engine_(seed) {}
-
-  std::size_t below(std::size_t limit) { return engine_() % limit; }
-
-  Keys keys(std::size_t count) {
-    Keys out(count);
-    for (Key& key : out) key = static_cast<Key>(engine_());
-    return out;
-  }
-
-  Keys pick(const Keys& from, std::size_t count) {
-    Keys out(count);
-    for (Key& key : out) key = from[below(1 + below(from.size()))];
-    return out;
-  }
-
-  Floats floats(std::size_t count) {
-    std::normal_distribution<float> normal;
-    Floats out(count);
-    for (float& value : out) value = normal(engine_);
-    return out;
-  }
-
-  std::vector<std::int64_t> offsets(std::size_t bags, std::size_t keys) {
-    std::vector<std::int64_t> out{0, static_cast<std::int64_t>(keys)};
-    while (out.size() <= bags) out.push_back(static_cast<std::int64_t>(below(keys + 1)));
-    std::ranges::sort(out);
-    return out;
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 inline Floats lookup(Table& table, const Keys& keys, bool insert = true) {
   Floats out(keys.size() * table.dim());

@@ -5,6 +5,15 @@ find_package(keyrow 0.1 REQUIRED)
 
 add_executable(kernel ../../examples/registers/select.cpp)
 target_link_libraries(kernel PRIVATE keyrow::reg)
-add_executable(table ../../examples/table.cpp)
-target_link_libraries(table PRIVATE keyrow::keyrow)
-add_custom_target(run ALL COMMAND kernel COMMAND table)
+foreach(example serve table)
+  add_executable(${example} ../../examples/${example}.cpp)
+  target_link_libraries(${example} PRIVATE keyrow::keyrow)
+endforeach()
+
+enable_testing()
+add_test(NAME kernel COMMAND kernel)
+add_test(NAME table COMMAND table)
+# The sum of two rows of format1.json.
+add_test(NAME serve WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/../data" COMMAND sh -c
+  [[echo -1 98 | "$0" format1.safetensors format1-delta.safetensors]] $<TARGET_FILE:serve>)
+set_tests_properties(serve PROPERTIES PASS_REGULAR_EXPRESSION "^-0.259901 -0.255712 -0.280462 \n$")

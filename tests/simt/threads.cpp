@@ -1,13 +1,11 @@
-// Each thread of a block is a fiber. swapcontext makes a system call, so fibers are only started
-// with it, and switch by _longjmp, which the fortified version would refuse.
-#undef _FORTIFY_SOURCE
+// Each thread of a block is a fiber. swapcontext makes a system call, and so does longjmp under
+// AddressSanitizer. So fibers are only started with a context, and switch by the compiler's jumps.
 #include "threads.h"
 
 #include <ucontext.h>
 
 #include <algorithm>
 #include <array>
-#include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -26,14 +24,16 @@ namespace {
 
 constexpr std::size_t stack_bytes = std::size_t{1} << 16;
 
+using Place = std::array<void*, 5>;
+
 struct Fiber {
-  std::jmp_buf place;
+  Place place;
   std::array<unsigned long long, 32> received;
   std::array<std::byte, stack_bytes> stack;
 };
 
 struct Scheduler {  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
-  std::jmp_buf place;
+  Place place;
   std::vector<std::unique_ptr<Fiber>> fibers;
   std::vector<Fiber*> idle;
   std::array<Fiber*, blockDim.x> fiber_of{};  // Null until the thread starts.
@@ -50,9 +50,11 @@ struct Scheduler {  // NOLINT(bugprone-random-generator-seed): a failure must re
 // Work may be drained while static objects are destroyed.
 Scheduler& the = *new Scheduler;  // NOLINT(bugprone-throwing-static-initialization)
 
-// NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
-[[gnu::noinline]] void jump(std::jmp_buf from, std::jmp_buf to) {
-  if (_setjmp(from) == 0) _longjmp(to, 1);
+// The two halves of a jump must be in different functions.
+[[gnu::noinline, gnu::no_sanitize_address]] void resume(Place& to) { __builtin_longjmp(reinterpret_cast<void**>(&to), 1); }
+
+[[gnu::noinline, gnu::no_sanitize_address]] void jump(Place& from, Place& to) {
+  if (__builtin_setjmp(reinterpret_cast<void**>(&from)) == 0) resume(to);
 }
 
 void suspend() { jump(the.fiber_of[thread.x]->place, the.place); }
@@ -67,15 +69,14 @@ void fiber_main() {
   }
 }
 
-[[gnu::noinline]] void add_fiber() {
+[[gnu::noinline, gnu::no_sanitize_address]] void add_fiber() {
   Fiber& fiber = *the.fibers.emplace_back(std::make_unique<Fiber>());
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = fiber.stack.data(), .ss_size = stack_bytes};
   makecontext(&context, fiber_main, 0);
-  if (_setjmp(the.place) == 0) setcontext(&context);
+  if (__builtin_setjmp(the.place.data()) == 0) setcontext(&context);
 }
-// NOLINTEND(modernize-avoid-setjmp-longjmp)
 
 void run_block() {
   the.fiber_of.fill(nullptr);

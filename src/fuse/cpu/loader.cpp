@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cmath>
+#include <map>
 #include <mutex>
 
 #include "fuse/cpu/target.h"
@@ -17,12 +18,21 @@ extern const Target sse4_target, avx2_target, avx512_target, neon_target;
 namespace {
 
 const Target& target() {
-#ifdef __x86_64__
-  const std::string_view set = instruction_set();
-  return set == "avx512" ? avx512_target : set == "avx2" ? avx2_target : sse4_target;
-#else
-  return neon_target;
+  const std::map<std::string_view, const Target*> targets{
+#ifdef KEYROW_HAS_AVX512
+      {"avx512", &avx512_target},
 #endif
+#ifdef KEYROW_HAS_AVX2
+      {"avx2", &avx2_target},
+#endif
+#ifdef KEYROW_HAS_SSE4
+      {"sse4", &sse4_target},
+#endif
+#ifdef KEYROW_HAS_NEON
+      {"neon", &neon_target},
+#endif
+  };
+  return *targets.at(instruction_set());
 }
 
 void* require(void* found) {

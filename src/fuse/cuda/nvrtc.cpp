@@ -87,9 +87,9 @@ std::filesystem::path cached_cubin(const std::string& source, const std::string&
   int major = 0;
   int minor = 0;
   check(KEYROW_NVRTC(nvrtcVersion)(&major, &minor));
-  std::ostringstream key;
-  key << major << "." << minor << " " << capability << " " << common_flags << "\n" << source;
-  return cached_file(key.str(), headers, ".cubin",
+  const std::string key =
+      concat(major, ".", minor, " ", capability, " ", common_flags, "\n", source);
+  return cached_file(key, headers, ".cubin",
                      [&] { return compile_for_gpu(source, headers, capability).cubin; });
 }
 

@@ -53,10 +53,8 @@ class StageEmitter {
     for (std::size_t i = first; i < last; ++i) {
       if (i == nest_->row) continue;
       const auto [begin, end] = range(i);
-      std::ostringstream head;
-      head << "for (Index i" << i << " = " << begin << "; i" << i << " < " << end << "; ++i" << i
-           << ") {";
-      scopes_.open(head.str(), bit(i));
+      scopes_.open(concat("for (Index i", i, " = ", begin, "; i", i, " < ", end, "; ++i", i, ") {"),
+                   bit(i));
     }
   }
 

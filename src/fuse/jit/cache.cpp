@@ -25,15 +25,8 @@ using Command = std::vector<std::string>;
 constexpr const char* common_flags =
     "-std=c++20 -O2 -fPIC -fwrapv -fno-strict-aliasing -fno-math-errno -fno-stack-protector "
     "-fasynchronous-unwind-tables -DHWY_NO_LIBCXX -DNDEBUG -pipe -w ";
-constexpr std::size_t hash_length = 16;
 
-std::string hash(std::string_view text) {
-  std::ostringstream digits;
-  digits.width(hash_length);
-  digits.fill('0');
-  digits << std::hex << digest(std::as_bytes(std::span(text)));
-  return digits.str();
-}
+std::string hash(std::string_view text) { return hex(digest(std::as_bytes(std::span(text)))); }
 
 // A file under a name of its own, which is removed unless it is published whole.
 class Draft {
@@ -152,8 +145,8 @@ void precompile(const Command& command, const fs::path& header) {
 // A library ends with the hash of the rest, which the loader ignores.
 bool is_whole(const fs::path& library) {
   const std::string content = read_file(library);
-  return content.size() > hash_length &&
-         content.ends_with(hash(std::string_view(content).substr(0, content.size() - hash_length)));
+  return content.size() > hex_digits &&
+         content.ends_with(hash(std::string_view(content).substr(0, content.size() - hex_digits)));
 }
 
 void build(const Command& command, const fs::path& header, const std::string& source,
@@ -221,8 +214,8 @@ fs::path cached_file(const std::string& key, const std::string& headers,
 
 std::string content_of(const fs::path& entry) {
   std::string content = read_file(entry);
-  if (content.size() <= hash_length) fail<std::runtime_error>("cannot read the kernel ", entry);
-  content.resize(content.size() - hash_length);
+  if (content.size() <= hex_digits) fail<std::runtime_error>("cannot read the kernel ", entry);
+  content.resize(content.size() - hex_digits);
   return content;
 }
 

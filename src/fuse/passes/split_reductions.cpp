@@ -2,7 +2,7 @@
 // number of threads plays no part, so it cannot change a result.
 #include <bit>
 
-#include "fuse/building.h"
+#include "fuse/graph/building.h"
 #include "fuse/passes/passes.h"
 
 namespace keyrow::fuse {

@@ -26,14 +26,24 @@ std::vector<Target> targets() {
   const bool sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
   const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                     __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return {{"avx512", &avx512_kernels, avx512},
-          {"avx2", &avx2_kernels, avx2},
-          {"sse4", &sse4_kernels, sse4}};
-#else
-  return {{"neon", &neon_kernels, true}};
+  [[maybe_unused]] const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
+                                       __builtin_cpu_supports("avx512dq") &&
+                                       __builtin_cpu_supports("avx512vl");
 #endif
+  return {
+#ifdef KEYROW_HAS_AVX512
+      {"avx512", &avx512_kernels, avx512},
+#endif
+#ifdef KEYROW_HAS_AVX2
+      {"avx2", &avx2_kernels, avx2},
+#endif
+#ifdef KEYROW_HAS_SSE4
+      {"sse4", &sse4_kernels, sse4},
+#endif
+#ifdef KEYROW_HAS_NEON
+      {"neon", &neon_kernels, true},
+#endif
+  };
 }
 
 Target choose() {

@@ -64,8 +64,8 @@ class Roster {
 
   // Notes a use of each row at `clock`, and counts it if there are `occurrences`. Rows known to be
   // `distinct` are quicker to share among threads.
-  void use(std::span<const Row> rows, std::uint64_t clock,
-           std::optional<Occurrences> occurrences, bool distinct = false) noexcept;
+  void use(std::span<const Row> rows, std::uint64_t clock, std::optional<Occurrences> occurrences,
+           bool distinct = false) noexcept;
   // Whether each row would be admitted with these added to its counter. The rows may be an open
   // Arrival's.
   Buffer<bool> would_reach(std::span<const Row> rows, std::span<const std::uint32_t> added,

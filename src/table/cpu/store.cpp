@@ -50,7 +50,8 @@ void Store::follow_default_key() noexcept {
 bool Store::probe(std::span<const Key> keys, const LookupOptions& options, Reading& reading,
                   float* out) {
   if (!options.insert) reading.rows = roster_.find(keys);
-  const bool all_new = options.insert && find_or_insert(keys, options.occurrences, reading.rows, out);
+  const bool all_new =
+      options.insert && find_or_insert(keys, options.occurrences, reading.rows, out);
   reading.epoch = roster_.epoch();
   reading.version = version_;
   return all_new;

@@ -12,7 +12,7 @@ namespace {
 // Offsets on the GPU are checked there, by the call's confirm().
 Array<std::uint32_t> take_offsets(Call& call, std::span<const std::int64_t> offsets,
                                   std::size_t keys, bool starts_only) {
-  const std::size_t bags = offsets.size() - (starts_only ? 0 : 1);
+  const std::size_t bags = bag_count(offsets.size(), starts_only);
   const auto starts = call.take<std::uint32_t>(bags + 1);
   if (offsets.empty() || !call.is_on_gpu(offsets.data())) {
     call.copy(starts.data(), checked_offsets(offsets, keys, starts_only).data(), starts.size);

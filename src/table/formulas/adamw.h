@@ -22,7 +22,7 @@ struct AdamWFactors {
 
 template <bool Amsgrad>
 struct AdamWStep : AdamWFactors {
-  static constexpr StateSlot layout[] = {{"m"}, {"v", true}, {"max_v", true}};
+  static constexpr StateSlot layout[3] = {{"m"}, {"v", true}, {"max_v", true}};
   static constexpr std::size_t slots = Amsgrad ? 3 : 2;
 
   template <class V>

@@ -48,8 +48,10 @@ KEYROW_SHARED V inverse_erf(const V& x) {
   const auto bits = bit_cast<std::uint32_t>((1.0F - x) * (1.0F + x));
   const V mantissa = bit_cast<float>((bits & 0x007FFFFFU) | 0x3F800000U);
   const V rough = fma(bit_cast<float>((bits >> 7) | 0x4B000000U), -0x1p-16F, 252.153633F);
-  const V w = fma(polynomial(mantissa, {-0.158249777F, 1.05188404F, -2.04790366F}), mantissa, rough);
-  return x * polynomial(w, {3.30619727e-08F, -1.88673198e-06F, 3.98340198e-05F, -0.000314577395F, -0.00238617091F, 0.169041872F, 1.56817138F});
+  const V w =
+      fma(polynomial(mantissa, {-0.158249777F, 1.05188404F, -2.04790366F}), mantissa, rough);
+  return x * polynomial(w, {3.30619727e-08F, -1.88673198e-06F, 3.98340198e-05F, -0.000314577395F,
+                            -0.00238617091F, 0.169041872F, 1.56817138F});
 }
 
 // Each draw maps a symmetric_unit to a value.

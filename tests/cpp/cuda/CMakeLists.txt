@@ -1,28 +1,31 @@
 # The same tests run on the pretend GPU, and on a real one if there is any.
 add_library(gpu_tests OBJECT main.cpp plans_test.cpp twin_test.cpp)
 target_include_directories(gpu_tests PUBLIC "${PROJECT_SOURCE_DIR}/src")
-target_compile_options(gpu_tests PUBLIC -O0)
+if(NOT KEYROW_SANITIZE)
+  target_compile_options(gpu_tests PUBLIC -O0)
+endif()
 target_link_libraries(gpu_tests PUBLIC keyrow::keyrow keyrow_GTest)
 
 add_executable(simt_test ledger_test.cpp)
 target_link_libraries(simt_test PRIVATE gpu_tests keyrow_simt)
+add_dependencies(keyrow_tests simt_test)
+add_test(NAME simt COMMAND simt_test)
+if(NOT KEYROW_CUDA)
+  return()
+endif()
+
 add_executable(gpu_test)
 target_link_libraries(gpu_test PRIVATE gpu_tests)
-foreach(test simt gpu)
-  add_dependencies(keyrow_tests ${test}_test)
-  add_test(NAME ${test} COMMAND ${test}_test)
-  set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
-endforeach()
+add_test(NAME gpu COMMAND gpu_test)
+set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 
-if(KEYROW_CUDA)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
-  add_test(NAME ptx COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.py"
-    "${CUDAToolkit_BIN_DIR}/ptxas" "${KEYROW_PTX_FOLDER}")
-endif()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+add_test(NAME ptx COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.py"
+  "${CUDAToolkit_BIN_DIR}/ptxas" "${KEYROW_PTX_FOLDER}")
 
 # What scripts/gpu-check runs. The sweep is here because bench/ needs its peers.
 add_executable(gpu_sweep "${PROJECT_SOURCE_DIR}/bench/gpu_sweep.cpp")
 target_include_directories(gpu_sweep PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(gpu_sweep PRIVATE keyrow::keyrow)
 add_custom_target(gpu_programs DEPENDS gpu_test gpu_sweep)
-add_dependencies(keyrow_tests gpu_sweep)
+add_dependencies(keyrow_tests gpu_programs)

@@ -1,9 +1,8 @@
 // Random calls on a GPU's table and on the CPU's give the same results, most to the bit.
-#include <unistd.h>
-
 #include <filesystem>
 #include <limits>
 
+#include "../scratch_folder.h"
 #include "twins.h"
 
 namespace keyrow::test {
@@ -23,9 +22,7 @@ class Twins : public testing::TestWithParam<Setting> {
     universe.insert(universe.begin() + 3, {0, -1, 1, padding, std::numeric_limits<Key>::min(),
                                            std::numeric_limits<Key>::max()});
     for (Key key = 100; key < 160; ++key) universe.push_back(key);
-    std::filesystem::create_directories(folder);
   }
-  ~Twins() override { std::filesystem::remove_all(folder); }
 
   // It fits the smallest max_rows below.
   Keys batch() { return random.pick(universe, random.below(61)); }
@@ -125,7 +122,8 @@ class Twins : public testing::TestWithParam<Setting> {
   Gradient pending[2];
   std::vector<Table> replicas;
   std::size_t files = 0;
-  std::filesystem::path folder = testing::TempDir() + "keyrow-twins-" + std::to_string(getpid());
+  ScratchFolder scratch;
+  const std::filesystem::path& folder = scratch.path();
   Random random{dim + static_cast<std::uint64_t>(testing::UnitTest::GetInstance()->random_seed() *
                                                  (GTEST_FLAG_GET(shuffle) ? 1 : 0))};
   Keys universe = random.keys(200);

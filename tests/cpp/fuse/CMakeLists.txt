@@ -4,17 +4,10 @@ target_link_libraries(fuse_test PRIVATE keyrow::keyrow keyrow_GTest)
 
 # Kernels are built by this machine's compiler, for this machine.
 if(NOT CMAKE_CROSSCOMPILING)
-  foreach(isa IN LISTS KEYROW_ISAS)
+  foreach(isa IN LISTS KEYROW_RUNNABLE_ISAS)
     add_isa_test(fuse ${isa} fuse_test)
   endforeach()
-endif()
-foreach(isa IN LISTS KEYROW_ISAS)
-  add_test(NAME fuse_symbols_${isa} COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}"
-    "-DOBJECTS=$<TARGET_OBJECTS:keyrow_kernels_${isa}>;$<TARGET_OBJECTS:keyrow_fuse_${isa}>"
-    -P "${CMAKE_CURRENT_SOURCE_DIR}/../symbols.cmake")
-endforeach()
 
-if(NOT CMAKE_CROSSCOMPILING)
   add_executable(fuse_simt_test simt_test.cpp $<$<BOOL:${KEYROW_CUDA}>:ptx_test.cpp>)
   target_compile_options(fuse_simt_test PRIVATE -O0)
   target_link_libraries(fuse_simt_test PRIVATE keyrow_simt keyrow_GTest)

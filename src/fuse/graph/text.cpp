@@ -3,7 +3,7 @@
 #include <bit>
 #include <charconv>
 
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 
 namespace keyrow::fuse {
 namespace {

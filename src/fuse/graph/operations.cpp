@@ -1,4 +1,4 @@
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 
 #include <iterator>
 

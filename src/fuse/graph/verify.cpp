@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 
 namespace keyrow::fuse {
 namespace {

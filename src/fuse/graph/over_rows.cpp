@@ -1,4 +1,4 @@
-#include "fuse/building.h"
+#include "fuse/graph/building.h"
 
 namespace keyrow::fuse {
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "fuse/building.h"
+#include "fuse/graph/building.h"
 
 namespace keyrow::fuse {
 namespace {

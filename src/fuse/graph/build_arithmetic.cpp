@@ -3,7 +3,7 @@
 #include <cmath>
 #include <span>
 
-#include "fuse/building.h"
+#include "fuse/graph/building.h"
 
 namespace keyrow::fuse {
 namespace {

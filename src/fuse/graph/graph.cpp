@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 
 namespace keyrow::fuse {
 

@@ -1,7 +1,7 @@
 // What the builder's files, the gradient and the passes share when they add nodes.
 #pragma once
 
-#include "fuse/operations.h"
+#include "fuse/graph/operations.h"
 #include "keyrow/fuse/builder.h"
 
 namespace keyrow::fuse {

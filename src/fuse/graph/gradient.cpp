@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "fuse/building.h"
+#include "fuse/graph/building.h"
 
 namespace keyrow::fuse {
 namespace {
