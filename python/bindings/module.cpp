@@ -4,11 +4,13 @@
 
 #include "bindings.h"
 #include "keyrow/runtime.h"
+#include "table/checks.h"
 
 NB_MODULE(_core, module) {
   // PyTorch keeps autograd graphs, and so tables, alive at exit.
   nanobind::set_leak_warnings(false);
   module.def("set_num_threads", keyrow::set_num_threads);
+  module.def("check_batch", &keyrow::check_batch);
   module.def("num_threads", keyrow::num_threads);
   module.def("instruction_set", keyrow::instruction_set);
   module.def("gpu_names", keyrow::gpu_names);

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from keyrow import _core
+
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or a list."""
 
@@ -17,7 +19,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 def as_integers(array: Array, name: str) -> Array:
-    """Return `array` as int64. A uint64 keeps its 64 bits."""
+    """Return `array` as int64. A uint64 keeps its 64 bits. Too many are refused before any copy."""
     torch = _torch_of(array, name)
     if torch is None:
         if not hasattr(array, "dtype"):
@@ -25,7 +27,9 @@ def as_integers(array: Array, name: str) -> Array:
         array = np.asarray(array)
         if array.dtype.kind not in "iu":
             raise _not_integers(name, array.dtype)
+        _core.check_batch(name, array.size)
         return _ready(array, _INT64)
+    _core.check_batch(name, array.numel())
     dtype = array.dtype
     if dtype is not torch.int64:
         if dtype.is_floating_point or dtype.is_complex or dtype is torch.bool:
@@ -88,6 +92,7 @@ def _not_integers(name: str, found: object) -> TypeError:
 
 
 def _integers_from_list(values: Any, name: str) -> Array:
+    _core.check_batch(name, operator.length_hint(values))
     try:
         array = np.asarray(values)
     except ValueError:

@@ -80,10 +80,11 @@ Array::Array(const void* data, Dtype dtype, std::span<const std::int64_t> sizes,
   if (rank > max_rank) fail("an array may have up to 6 axes, got ", rank);
   if (!steps.empty() && steps.size() != rank) fail("an array needs a stride for each axis");
   std::int64_t dense = 1;
-  for (std::size_t j = rank; j-- > 0; dense *= sizes[j]) {
+  for (std::size_t j = rank; j-- > 0;) {
     if (sizes[j] < 0) fail("an array's size must not be negative, got ", sizes[j]);
     shape[j] = sizes[j];
     strides[j] = steps.empty() ? dense : steps[j];
+    if (__builtin_mul_overflow(dense, sizes[j], &dense)) fail("an array has 2^63 elements or more");
   }
   if (data == nullptr && dense != 0) fail("an array that is not empty needs data");
 }

@@ -10,6 +10,14 @@ import keyrow
 
 EDGE_KEYS = [0, -1, -2, -3, -4, -(2**63), 2**63 - 1]
 
+LIMIT_ADDRESS_SPACE = """
+import resource, numpy as np, keyrow
+keyrow.set_num_threads(1)
+def allow(extra):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + extra, resource.RLIM_INFINITY))
+"""
+
 
 def random_keys(rng, count):
     return rng.integers(-(2**63), 2**63, count, dtype=np.int64)

@@ -23,49 +23,64 @@ for part in np.array_split(keys, 50):
     table.lookup(part)
 """
 KEEP_SAVING = """
-import signal
+import signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 grads = table.lookup(keys) - 1
+start = time.monotonic()
 table.save("base")
-print(flush=True)
+print(time.monotonic() - start, flush=True)
 while True:
     table.apply(keys, grads)
     table.save("base")
 """
-
-
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_save_that_is_stopped_leaves_the_last_file_whole(stop, tmp_path, rng):
-    for _ in range(4):
-        command = [sys.executable, "-c", TABLE + KEEP_SAVING, tmp_path, "50000"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-            child.stdout.readline()
-            while not (tmp_path / "base.partial").exists():
-                assert child.poll() is None
-            time.sleep(rng.random() * 0.02)
-            child.send_signal(stop)
-        table = keyrow.Table.load(tmp_path / "base")
-        assert (table.lookup(np.arange(50_000)) == table.step_count).all()
-        allowed = {"base", "base.partial"} if stop == signal.SIGKILL else {"base"}
-        assert set(os.listdir(tmp_path)) <= allowed
-
-
-def test_a_full_disk_loses_nothing(tmp_path):
-    code = """
+NO_ROOM = """
+import tempfile
 table.save("base")
 table.apply(keys, table.lookup(keys) - 1)
-resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+{fill}
 for save, name in ((table.save, "base"), (table.save_delta, "delta")):
     try:
         save(name)
     except OSError as error:
         print(error.strerror, os.listdir())
-resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+{free}
 table.save_delta("delta")
+assert (keyrow.Table.load("base").lookup(keys) == 0).all()
+assert (keyrow.Table.load("base", "delta").lookup(keys) == 1).all()
 """
-    assert run_python(TABLE + code, tmp_path, 5000) == "File too large ['base']\n" * 2
-    table = keyrow.Table.load(tmp_path / "base", tmp_path / "delta")
-    assert (table.lookup(np.arange(5000)) == 1).all()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_save_that_is_stopped_leaves_the_last_file_whole(stop, tmp_path, rng):
+    for _ in range(int(os.environ.get("KEYROW_KILLS", 4)) if stop == signal.SIGKILL else 4):
+        command = [sys.executable, "-c", TABLE + KEEP_SAVING, tmp_path, "20000"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            seconds = float(child.stdout.readline())
+            while not (tmp_path / "base.partial").exists():
+                assert child.poll() is None
+            time.sleep(rng.random() * 1.2 * seconds)
+            child.send_signal(stop)
+        table = keyrow.Table.load(tmp_path / "base")
+        assert (table.lookup(np.arange(20_000)) == table.step_count).all()
+        allowed = {"base", "base.partial"} if stop == signal.SIGKILL else {"base"}
+        assert set(os.listdir(tmp_path)) <= allowed
+
+
+def test_a_file_size_limit_loses_nothing(tmp_path):
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
+    code = TABLE + NO_ROOM.format(fill=limit.format(1 << 20), free=limit.format(-1))
+    assert run_python(code, tmp_path, 5000) == "File too large ['base']\n" * 2
+
+
+def test_a_full_disk_loses_nothing(tmp_path):
+    mount = 'mount -t tmpfs -o size=16m none "$0" && "$@"'
+    on_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path]
+    if subprocess.run([*on_small_disk, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    fill = "other = tempfile.TemporaryFile(dir='.'); other.write(bytes(9 << 20))"
+    code = TABLE + NO_ROOM.format(fill=fill, free="other.close()")
+    output = subprocess.check_output([*on_small_disk, sys.executable, "-c", code, tmp_path, "5000"])
+    assert output == b"No space left on device ['base']\n" * 2
 
 
 def test_a_save_streams(tmp_path):

@@ -1,4 +1,4 @@
-"""Imports, instruction sets, memory limits and forks, each in a process of its own."""
+"""Imports, instruction sets, memory limits, forks and signals, each in a process of its own."""
 
 import platform
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import run_python
+from helpers import LIMIT_ADDRESS_SPACE, run_python
 
 ROOT = Path(__file__).parents[2]
 PAGES = [
@@ -15,14 +15,6 @@ PAGES = [
     for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
     if "```python" in page.read_text()
 ]
-
-LIMIT_ADDRESS_SPACE = """
-import resource, numpy as np, keyrow
-keyrow.set_num_threads(1)
-def allow(extra):
-    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + extra, resource.RLIM_INFINITY))
-"""
 
 
 def test_numpy_use_does_not_import_pytorch():
@@ -114,6 +106,59 @@ def test_a_child_forked_while_a_thread_trains_gets_a_whole_working_table():
         print(statuses)
     """
     assert run_python(code) == "{0}\n"
+
+
+def test_a_child_forked_after_training_trains_and_saves_as_its_parent_does(tmp_path):
+    code = """
+        import os, signal, sys, torch, keyrow
+        torch.set_num_threads(2)
+        bag = keyrow.nn.EmbeddingBag(16)
+        optimizer = keyrow.optim.AdamW(bag.parameters())
+        ids, grads = torch.arange(100_000).view(-1, 100), torch.randn(1000, 16)
+        def train(name):
+            bag(ids).backward(grads)
+            optimizer.step()
+            optimizer.zero_grad()
+            bag.table.save(os.path.join(sys.argv[1], name))
+        train("first")
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            train("child")
+            os._exit(0)
+        train("parent")
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code, tmp_path) == "0\n"
+    assert (tmp_path / "child").read_bytes() == (tmp_path / "parent").read_bytes()
+
+
+def test_an_interrupted_call_happens_wholly_or_not_at_all(tmp_path):
+    code = """
+        import os, signal, sys, numpy as np, keyrow
+        os.chdir(sys.argv[1])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        table = keyrow.Table(32, init=keyrow.Constant(0), optimizer=keyrow.SGD(lr=1))
+        keys = np.arange(200_000)
+        grads = table.lookup(keys) - 1
+        table.save("base")
+        calls = (
+            lambda: table.apply(keys, grads),
+            lambda: (table.lookup(~keys), table.erase(~keys)),
+            lambda: table.save("base"),
+            lambda: keyrow.Table.load("base"),
+        )
+        for number, call in enumerate(calls * 3):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + 0.007 * number)
+                while True:
+                    call()
+            except KeyboardInterrupt:
+                for each in (table, keyrow.Table.load("base")):
+                    assert len(each) in (len(keys), 2 * len(keys))
+                    assert (each.lookup(keys, insert=False) == each.step_count).all()
+        print(os.listdir())
+    """
+    assert run_python(code, tmp_path) == "['base']\n"
 
 
 def test_the_demo_learns_as_well_as_its_twin():

@@ -51,7 +51,9 @@ struct Scheduler {  // NOLINT(bugprone-random-generator-seed): a failure must re
 Scheduler& the = *new Scheduler;  // NOLINT(bugprone-throwing-static-initialization)
 
 // The two halves of a jump must be in different functions.
-[[gnu::noinline, gnu::no_sanitize_address]] void resume(Place& to) { __builtin_longjmp(reinterpret_cast<void**>(&to), 1); }
+[[gnu::noinline, gnu::no_sanitize_address]] void resume(Place& to) {
+  __builtin_longjmp(reinterpret_cast<void**>(&to), 1);
+}
 
 [[gnu::noinline, gnu::no_sanitize_address]] void jump(Place& from, Place& to) {
   if (__builtin_setjmp(reinterpret_cast<void**>(&from)) == 0) resume(to);

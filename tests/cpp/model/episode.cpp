@@ -17,7 +17,8 @@ Keys with_edges(Keys keys) {
 
 auto files_in(const std::filesystem::path& folder) {
   std::map<std::filesystem::path, std::filesystem::file_time_type> files;
-  for (const auto& file : std::filesystem::directory_iterator(folder)) files[file] = file.last_write_time();
+  for (const auto& file : std::filesystem::directory_iterator(folder))
+    files[file] = file.last_write_time();
   return files;
 }
 
@@ -96,7 +97,8 @@ void Episode::attempt(const std::function<void()>& call) {
       return call();
     } catch (const std::bad_alloc&) {
       model_.compare(table_);
-      if (files_in(folder_.path()) != before) fail<std::runtime_error>("a failed call changed a file");
+      if (files_in(folder_.path()) != before)
+        fail<std::runtime_error>("a failed call changed a file");
     }
   }
 }
