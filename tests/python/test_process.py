@@ -175,4 +175,5 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
-    run_python("\n".join(blocks))
+    lone_rank = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    run_python("\n".join(blocks), GLOO_SOCKET_IFNAME="lo", **lone_rank)
