@@ -15,6 +15,7 @@ Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or a list."""
 
 _INT64 = np.dtype(np.int64)
+_OBJECT = np.dtype(object)
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -22,9 +23,7 @@ def as_integers(array: Array, name: str) -> Array:
     """Return `array` as int64. A uint64 keeps its 64 bits. Too many are refused before any copy."""
     torch = _torch_of(array, name)
     if torch is None:
-        if not hasattr(array, "dtype"):
-            array = _integers_from_list(array, name)
-        array = np.asarray(array)
+        array = _plain(array, name) if _is_typed(array) else _integers_from_list(array, name)
         if array.dtype.kind not in "iu":
             raise _not_integers(name, array.dtype)
         _core.check_batch(name, array.size)
@@ -42,7 +41,7 @@ def as_floats(array: Array, name: str, shape: tuple[int, ...]) -> Array:
     """Return `array`, which must have this shape, as float32."""
     torch = _torch_of(array, name)
     if torch is None:
-        array = np.asarray(array) if hasattr(array, "dtype") else _floats_from_list(array, name)
+        array = _plain(array, name) if _is_typed(array) else _floats_from_list(array, name)
     if tuple(array.shape) != shape:
         raise ValueError(f"{name} must have shape {shape}, got {tuple(array.shape)}")
     if not (array.dtype.kind == "f" if torch is None else array.is_floating_point()):
@@ -78,6 +77,16 @@ def _torch_of(array: Array, name: str) -> Any:
     if array.layout is not torch.strided or array.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     return torch
+
+
+def _is_typed(array: Array) -> bool:
+    return getattr(array, "dtype", _OBJECT) is not _OBJECT
+
+
+def _plain(array: Array, name: str) -> Array:
+    if type(array) is not np.ndarray and np.ma.isMA(array) and array.mask.any():
+        raise ValueError(f"{name} has masked entries; fill or drop them")
+    return np.asarray(array)
 
 
 def _ready(array: Array, dtype: np.dtype[Any]) -> Array:

@@ -11,6 +11,7 @@ Path = str | os.PathLike[str]
 @contextmanager
 def progress(action: str, path: Path) -> Iterator[Callable[[int, int], None]]:
     """Yield what the native library reports its bytes to. It reports only once a call lasts."""
+    name = f"{action} {os.path.basename(os.fsdecode(path))}"
     bar: Any = None
 
     def report(done: int, total: int) -> None:
@@ -18,7 +19,6 @@ def progress(action: str, path: Path) -> Iterator[Callable[[int, int], None]]:
         if bar is None:
             from tqdm import tqdm
 
-            name = f"{action} {os.path.basename(path)}"
             options = {"unit": "B", "unit_scale": True, "leave": False, "delay": 0.3}
             bar = stack.enter_context(tqdm(desc=name, disable=None, **options))
         bar.total = total

@@ -124,6 +124,9 @@ class Table:
     def __len__(self) -> int:
         return self._native.size()
 
+    def __contains__(self, key: int) -> bool:
+        return bool(self.contains(key))
+
     def __repr__(self) -> str:
         return f"<keyrow.Table of {len(self)} rows, dim {self._dim}>"
 

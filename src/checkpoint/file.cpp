@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 // From here on a write starts its way to the disk at once, so the final sync has little left to do.
 constexpr std::size_t early_writeback = std::size_t{256} << 10;
+constexpr int most_links = 40;  // As in Linux.
 
 [[noreturn]] void refuse(const char* action, const fs::path& path, int error) {
   throw fs::filesystem_error(action, path, std::error_code(error, std::generic_category()));
@@ -30,6 +31,16 @@ auto checked(const char* action, const fs::path& path, const auto& call) {
 void require_regular(const fs::path& path, const struct stat& status) {
   if (S_ISDIR(status.st_mode)) refuse("not a file", path, EISDIR);
   if (!S_ISREG(status.st_mode)) fail(path, " is not a regular file");
+}
+
+// Follows a last link even if its target is not there yet.
+fs::path resolved(const fs::path& given) {
+  fs::path path = fs::weakly_canonical(fs::absolute(given));
+  for (int links = 0; is_symlink(path); ++links) {
+    if (links == most_links) refuse("cannot write", given, ELOOP);
+    path = fs::weakly_canonical(path.parent_path() / read_symlink(path));
+  }
+  return path;
 }
 
 }  // namespace
@@ -62,7 +73,7 @@ void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
 
 // A link stays, and the file that it names is replaced.
 OutputFile::OutputFile(const fs::path& path)
-    : path_(fs::weakly_canonical(fs::absolute(path))), partial_(path_.native() + ".partial") {
+    : path_(resolved(path)), partial_(path_.native() + ".partial") {
   struct stat old{};
   const bool replaces = stat(path_.c_str(), &old) == 0;
   if (replaces) require_regular(path_, old);

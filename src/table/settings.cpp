@@ -62,6 +62,11 @@ Draw formula(const Constant& constant) {
   return UniformDraw{.center = narrow(constant.value), .radius = 0};
 }
 
+// No first value is larger.
+double reach(const Normal& normal) { return std::abs(normal.mean) + (5.3 * normal.std); }
+double reach(const Uniform& uniform) { return std::max(-uniform.low, uniform.high); }
+double reach(const Constant& constant) { return std::abs(constant.value); }
+
 Step formula(const AdamW& adamw, double t) {
   const AdamWFactors factors{
       .decay = narrow(1 - (adamw.lr * adamw.weight_decay)),
@@ -118,11 +123,15 @@ void validate(std::size_t dim, const TableOptions& options) {
   if (options.default_key && options.default_key == options.padding_key) {
     fail("default_key must not be the padding_key, which never has a row");
   }
-  if (options.dtype == Dtype::float16 && std::abs(options.default_value) > 65504) {
-    fail("default must fit in float16, got ", options.default_value);
-  }
   check(options);
   validate(options.init);
+  if (options.dtype == Dtype::float16) {
+    const auto check_fit = [](const char* name, double value) {
+      if (std::abs(value) > 65504) fail(name, " must fit in float16, and reaches ", value);
+    };
+    check_fit("default", options.default_value);
+    check_fit("init", std::visit([](const auto& init) { return reach(init); }, options.init));
+  }
   if (options.optimizer) validate(*options.optimizer);
 }
 

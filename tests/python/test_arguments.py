@@ -34,6 +34,8 @@ def table():
         torch.tensor(4).expand(3),
         torch.tensor(4),
         KEYS.tolist(),
+        KEYS.astype(object),
+        np.ma.array(KEYS),
         range(1, 4),
         [],
         5,
@@ -47,6 +49,10 @@ def test_key_forms(table, keys):
     expected = np.stack([plain, -plain], axis=-1).astype(np.float32)
     np.testing.assert_array_equal(np.asarray(rows), expected, strict=True)
     np.testing.assert_array_equal(np.asarray(found), np.full(plain.shape, True), strict=True)
+
+
+def test_in(table):
+    assert [key in table for key in (100, np.int8(6), torch.tensor(5))] == [True, False, True]
 
 
 def test_uint64_is_the_same_64_bits(table):
@@ -95,6 +101,8 @@ NEW = [1, 7, 8]
         (TypeError, "keys", lambda t: t.lookup(None)),
         (TypeError, "keys", lambda t: t.lookup(torch.tensor(NEW).to_sparse())),
         (ValueError, "keys", lambda t: t.lookup([7, 2**64])),
+        (ValueError, "keys", lambda t: t.lookup(np.ma.masked_equal(NEW, 7))),
+        (ValueError, "grads", lambda t: t.apply([1], np.ma.masked_invalid([[1, np.nan]]))),
         (ValueError, "keys", lambda t: t.lookup([[7], [8, 9]])),
         (ValueError, "keys", lambda t: t.lookup(torch.tensor(NEW, device="meta"))),
         (ValueError, "keys", lambda t: t.pool([NEW], [0, 3])),
@@ -143,6 +151,12 @@ def test_a_bad_call_is_named_and_changes_nothing(table, error, name, call):
         (lambda **o: keyrow.Table(4, **o), "capacity", [-1, 2**40]),
         (lambda **o: keyrow.Table(4, **o), "seed", [-1, 2**64, 0.5]),
         (lambda **o: keyrow.Table(4, **o), "init", [0.1, keyrow.Normal]),
+        (lambda **o: keyrow.Table(4, dtype="float16", **o), "default", [-7e4]),
+        (
+            lambda **o: keyrow.Table(4, dtype="float16", **o),
+            "init",
+            [keyrow.Constant(-7e4), keyrow.Uniform(-7e4, 0), keyrow.Normal(0, 2e4)],
+        ),
         (lambda **o: keyrow.Table(4, **o), "optimizer", ["adamw", keyrow.AdamW]),
         (lambda **o: keyrow.Table(4, **o), "dtype", ["int8", torch.float64]),
         (lambda **o: keyrow.Table(4, **o), "device", ["meta"]),

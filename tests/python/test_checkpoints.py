@@ -320,3 +320,11 @@ def test_a_save_keeps_a_link_and_the_files_mode(chain):
     assert Path("latest é").is_symlink()
     assert Path("base").stat().st_mode & 0o777 == 0o600
     assert everything(keyrow.Table.load("base")) == everything(chain)
+
+
+def test_a_save_follows_a_link_to_a_file_that_is_not_there_yet(chain):
+    Path("disk").mkdir()
+    Path("latest").symlink_to("disk/table")
+    chain.save("latest")
+    assert Path("latest").is_symlink()
+    assert everything(keyrow.Table.load("disk/table")) == everything(chain)
