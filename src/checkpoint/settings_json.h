@@ -18,9 +18,13 @@ struct Document {
   ~Document() { hollow(json); }
 
   static void hollow(Json& json) noexcept {
-    if (!json.is_structured()) return;
-    for (Json& member : json) hollow(member);
-    json.clear();
+    if (auto* const object = json.get_ptr<Json::object_t*>()) {
+      for (auto& member : *object) hollow(member.second);
+      object->clear();
+    } else if (auto* const array = json.get_ptr<Json::array_t*>()) {
+      for (Json& element : *array) hollow(element);
+      array->clear();
+    }
   }
 };
 

@@ -91,7 +91,7 @@ TEST(Graph, HasALimit) {
   Value x = input(graph, Dtype::float32, {});
   EXPECT_REFUSED(for (std::size_t i = 0; i < max_nodes; ++i) x = -x, "too many nodes");
   EXPECT_REFUSED(for (std::size_t i = 0; i <= max_nodes; ++i) output(x), "too many outputs");
-  EXPECT_REFUSED(Array(&x, Dtype::int8, Shape{Dim{1} << 32, Dim{1} << 31}), "2^63 elements");
+  EXPECT_REFUSED(Array(&x, Dtype::int8, Shape{INT64_MAX, 2}), "2^63 elements");
 }
 
 TEST(Program, RefusesInputsThatDoNotFit) {

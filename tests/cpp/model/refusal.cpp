@@ -12,7 +12,7 @@ namespace {
 
 std::atomic<std::ptrdiff_t> countdown = -1;
 
-bool refused() { return countdown >= 0 && countdown-- == 0; }
+bool refused() { return countdown.fetch_sub(1) == 0; }
 
 void* allocate(std::size_t bytes, std::align_val_t alignment = std::align_val_t{16}) {
   void* block = nullptr;
