@@ -56,7 +56,7 @@ def train(model, device, run=None):
     scaler = torch.amp.GradScaler(device)
     losses = []
     for ids in torch.randint(500, (6, 32, 5), generator=torch.Generator().manual_seed(1)):
-        losses.append((run or model)(ids.to(device)))
+        losses.append((model if run is None else run)(ids.to(device)))
         scaler.scale(losses[-1]).backward()
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
