@@ -114,7 +114,7 @@ install: .venv/build.group .venv/demo.group
 	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) --editable .
 
 .venv/%.group: pyproject.toml | .venv/ready
-	python -m pip install --no-compile --group $*
+	python -m pip install --group $*
 	touch $@
 
 .venv/ready:

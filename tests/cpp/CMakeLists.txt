@@ -45,13 +45,16 @@ if(NOT CMAKE_CROSSCOMPILING)
   set(prefix "${CMAKE_CURRENT_BINARY_DIR}/prefix")
   add_test(NAME install COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
   set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+  set(empty "${CMAKE_CURRENT_BINARY_DIR}/empty")
+  file(WRITE "${empty}.cpp" "int main() {}")
   foreach(compiler g++ clang++)
-    find_program(KEYROW_${compiler} ${compiler})
+    # A compiler that is not here, or has no OpenMP, is reported as not run.
+    execute_process(COMMAND ${compiler} -fopenmp "${empty}.cpp" -o "${empty}" RESULT_VARIABLE status ERROR_QUIET)
+    string(COMPARE NOTEQUAL "${status}" 0 unusable)
     add_test(NAME package_${compiler} COMMAND "${CMAKE_CTEST_COMMAND}"
       --build-and-test "${PROJECT_SOURCE_DIR}/tests/package" "${CMAKE_CURRENT_BINARY_DIR}/package_${compiler}"
       --build-generator "${CMAKE_GENERATOR}" --build-options "-DCMAKE_PREFIX_PATH=${prefix}"
       -DCMAKE_CXX_COMPILER=${compiler} --test-command "${CMAKE_CTEST_COMMAND}" --output-on-failure)
-    set_tests_properties(package_${compiler} PROPERTIES
-      FIXTURES_REQUIRED installed DISABLED $<NOT:$<BOOL:${KEYROW_${compiler}}>>)
+    set_tests_properties(package_${compiler} PROPERTIES FIXTURES_REQUIRED installed DISABLED ${unusable})
   endforeach()
 endif()

@@ -34,7 +34,10 @@ def test_embedding(settings):
 @pytest.mark.parametrize("form", ["2-D", "starts", "include_last_offset"])
 def test_embedding_bag(dim, mode, form):
     last = form == "include_last_offset"
-    twins = Twins("EmbeddingBag", dim, options={"mode": mode, "include_last_offset": last})
+    # Where a gradient cancels, a step magnifies the float32 head's rounding by lr / eps.
+    twins = Twins(
+        "EmbeddingBag", dim, eps=0.01, options={"mode": mode, "include_last_offset": last}
+    )
     offsets = torch.cat([OFFSETS, torch.tensor([30])]) if last else OFFSETS
     twins.train(lambda m, r: (m(r.view(6, 5)) if form == "2-D" else m(r, offsets)).backward())
 
