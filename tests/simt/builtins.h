@@ -100,10 +100,10 @@ inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
-#ifdef __FLT16_MAX__
+#if defined(__FLT16_MAX__) && !defined(__aarch64__)
 using __half = _Float16;
 #else
-using __half = __fp16;  // Clang 14 on x86, which converts it only with -mf16c.
+using __half = __fp16;  // On x86, Clang 14 converts it only with -mf16c.
 #endif
 inline float __half2float(unsigned short x) { return __builtin_bit_cast(__half, x); }
 inline unsigned short __float2half_rn(float x) {
