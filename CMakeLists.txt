@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(keyrow VERSION 0.1.0 LANGUAGES CXX)
 
 option(KEYROW_TESTS "Build the C++ tests" OFF)
@@ -8,6 +8,8 @@ set(KEYROW_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,u
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "keyrow builds on Linux only: it grows tables with mremap.")
 endif()
+
+include(cmake/check_compiler.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -19,7 +21,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

@@ -25,6 +25,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "")
   endif()
 endif()
+set(CMAKE_CUDA_STANDARD 20)  # The last that nvcc 13.0 knows.
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # The target names it, for users who do not enable CUDA.
 enable_language(CUDA)

@@ -26,6 +26,7 @@ add_library(keyrow STATIC
   collection/exchange.cpp
   runtime/buffer.cpp
   runtime/digest.cpp
+  runtime/error.cpp
   runtime/pages.cpp
   runtime/parallel.cpp
   runtime/rw_lock.cpp
@@ -52,7 +53,7 @@ add_library(keyrow STATIC
   table/cpu/victims.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
 target_include_directories(keyrow PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
-target_compile_features(keyrow PUBLIC cxx_std_20)
+target_compile_features(keyrow PUBLIC cxx_std_23)
 target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX
   $<BUILD_INTERFACE:keyrow_xxhash> $<BUILD_INTERFACE:keyrow_nlohmann_json>)
 

@@ -26,8 +26,8 @@ bool is_contiguous(const DLTensor& tensor) {
 
 void check_device(const char* name, Device array, Device table) {
   if (!array.is_gpu() || array == table) return;
-  if (!table.is_gpu()) fail(name, " must be on the CPU, got a tensor on cuda:", array.gpu);
-  fail(name, " must be on cuda:", table.gpu, " or the CPU, got a tensor on cuda:", array.gpu);
+  if (!table.is_gpu()) fail("{} must be on the CPU, got a tensor on cuda:{}", name, array.gpu);
+  fail("{} must be on cuda:{} or the CPU, got a tensor on cuda:{}", name, table.gpu, array.gpu);
 }
 
 struct Exported {
@@ -54,8 +54,9 @@ Kind::Kind(nb::handle array) {
 
 DLTensor Kind::view(nb::handle tensor) {
   DLTensor view;
-  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0)
+  if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) {
     throw nb::python_error();
+  }
   const auto [type, number] = view.device;
   if (type != kDLCPU && type != kDLCUDAHost && type != kDLCUDA) {
     fail("a tensor must be on the CPU or on a CUDA device");

@@ -69,9 +69,10 @@ std::uint64_t steps_behind(const BucketsView& buckets, const AdamW& adamw) {
   const double steps = std::round(std::log(std::max(power, 1e-38)) / std::log(beta));
   for (const auto& [b, p] : {first, second}) {
     if (const bool fits = steps >= 0 && std::abs(std::pow(b, steps) - p) <= 1e-3; !fits) {
-      fail("beta1_power ", first.second, " and beta2_power ", second.second,
-           " are not one step's powers of the betas ", first.first, " and ", second.first,
-           "; give the optimizer that trained the table");
+      fail(
+          "beta1_power {:g} and beta2_power {:g} are not one step's powers of the betas {} and {}; "
+          "give the optimizer that trained the table",
+          first.second, second.second, first.first, second.first);
     }
   }
   return static_cast<std::uint64_t>(steps);
@@ -96,8 +97,8 @@ Buckets to_buckets(const Table& table, std::size_t bucket_count) {
   const AdamW* const adamw = adamw_of(options);
   const Rows rows = table.export_rows({.state = adamw != nullptr});
   if (bucket_count < std::max<std::size_t>(rows.keys.size(), 1) || bucket_count > most_buckets) {
-    fail("bucket_count must be at least 1 and the table's ", rows.keys.size(),
-         " rows, and at most 2^32, got ", bucket_count);
+    fail("bucket_count must be at least 1 and the table's {} rows, and at most 2^32, got {}",
+         rows.keys.size(), bucket_count);
   }
 
   Buckets out{.image = Buffer<std::uint8_t>(bucket_count * bucket_bytes(dim))};
@@ -144,7 +145,7 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
   const std::size_t stride = bucket_bytes(dim);
   const std::size_t bucket_count = buckets.image.size() / stride;
   if (buckets.image.size() % stride != 0) {
-    fail("image has ", buckets.image.size(), " bytes, and buckets of dim ", dim, " have ", stride);
+    fail("image has {} bytes, and buckets of dim {} have {}", buckets.image.size(), dim, stride);
   }
 
   const std::array moments{buckets.m, buckets.v, buckets.max_v};
@@ -169,11 +170,11 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
   for (std::size_t at = 0; at < bucket_count; ++at) {
     const Head head = head_at(at);
     if (head.flags >= 2 * evicted || (head.written != 0 && head.written != 1)) {
-      fail("image is not an array of buckets of dim ", dim, ": bucket ", at,
-           " has no valid header");
+      fail("image is not an array of buckets of dim {}: bucket {} has no valid header", dim, at);
     }
-    if ((head.flags & valid) != 0 && ((unsigned{head.flags} | head.spare[0]) & evicted) == 0)
+    if ((head.flags & valid) != 0 && ((unsigned{head.flags} | head.spare[0]) & evicted) == 0) {
       held.push_back(at);
+    }
   }
 
   const std::size_t n = held.size();

@@ -30,7 +30,7 @@ auto checked(const char* action, const fs::path& path, const auto& call) {
 
 void require_regular(const fs::path& path, const struct stat& status) {
   if (S_ISDIR(status.st_mode)) refuse("not a file", path, EISDIR);
-  if (!S_ISREG(status.st_mode)) fail(path, " is not a regular file");
+  if (!S_ISREG(status.st_mode)) fail("{:?} is not a regular file", path.string());
 }
 
 // Follows a last link even if its target is not there yet.
@@ -66,7 +66,7 @@ void InputFile::read(std::size_t offset, std::span<std::byte> into) const {
     const auto count = checked("cannot read", path_, [&] {
       return pread(file_, &into[done], into.size() - done, static_cast<off_t>(offset + done));
     });
-    if (count == 0) fail(path_, " was truncated while it was read");
+    if (count == 0) fail("{:?} was truncated while it was read", path_.string());
     done += static_cast<std::size_t>(count);
   }
 }

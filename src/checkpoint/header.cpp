@@ -19,7 +19,7 @@ std::uint64_t number_in(const Json& metadata, const std::string& name, int base)
   const auto& text = metadata.at(name).get_ref<const std::string&>();
   std::uint64_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  if (error != std::errc() || end != text.data() + text.size()) fail(name, " is not a number");
+  if (error != std::errc() || end != text.data() + text.size()) fail("{} is not a number", name);
   return number;
 }
 
@@ -65,7 +65,7 @@ CheckpointInfo info_of(const Json& json, const Json& metadata) {
 
   const auto count = [&](const char* name, std::size_t& rows, std::size_t limit) {
     read_json(json.at(name).at("shape").at(0), name, rows);
-    if (rows > limit) fail(name, " has ", rows, " entries, and the limit is ", limit);
+    if (rows > limit) fail("{} has {} entries, and the limit is {}", name, rows, limit);
   };
   count("keys", info.rows, info.options.max_rows.value_or(max_table_rows));
   count("waiting_keys", info.waiting, waiting_limit(info.options));
@@ -98,7 +98,8 @@ std::string text_of(const InputFile& file) {
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > longest_header) return {};
   if (length_bytes + length > file.size()) {
-    fail(file.path(), " is truncated inside its header, or is not a keyrow checkpoint");
+    fail("{:?} is truncated inside its header, or is not a keyrow checkpoint",
+         file.path().string());
   }
   std::string text(length_bytes + length, '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
@@ -137,11 +138,11 @@ Header decode(const InputFile& file) {
   Json& json = document.json;
   const Json::json_pointer version("/__metadata__/keyrow_version");
   if (!json.contains(version)) {
-    fail(file.path(), " is not a keyrow checkpoint, or its header is damaged");
+    fail("{:?} is not a keyrow checkpoint, or its header is damaged", file.path().string());
   }
   if (json[version] != Json(std::to_string(checkpoint_version))) {
-    fail(file.path(), " has format version ", json[version], ", and this keyrow reads version ",
-         checkpoint_version, "; upgrade keyrow");
+    fail("{:?} has format version {}, and this keyrow reads version {}; upgrade keyrow",
+         file.path().string(), json[version].dump(), checkpoint_version);
   }
 
   const auto header = [&] {
@@ -150,12 +151,12 @@ Header decode(const InputFile& file) {
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception& error) {
-      fail(file.path(), " has a damaged header: ", error.what());
+      fail("{:?} has a damaged header: {}", file.path().string(), error.what());
     }
   }();
   if (const std::size_t size = header.size + header.layout.data_bytes; size != file.size()) {
-    fail(file.path(), size > file.size() ? " is truncated" : " is too long", ": it has ",
-         file.size(), " bytes, and its header describes ", size);
+    fail("{:?}{}: it has {} bytes, and its header describes {}", file.path().string(),
+         size > file.size() ? " is truncated" : " is too long", file.size(), size);
   }
   return header;
 }

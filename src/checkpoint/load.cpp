@@ -35,7 +35,8 @@ class Reader {
       return room.size();
     });
     if (checksum != tensor.checksum) {
-      fail(file_.path(), " is damaged: the tensor ", tensor.name, " does not match its checksum");
+      fail("{:?} is damaged: the tensor {} does not match its checksum", file_.path().string(),
+           tensor.name);
     }
   }
 
@@ -84,25 +85,29 @@ class Reader {
 
 void check_follows(const TableCore& core, const std::filesystem::path& path,
                    const CheckpointInfo& delta) {
-  if (!delta.parent) fail(path, " is a full checkpoint and not a delta; open it with load");
+  if (!delta.parent) {
+    fail("{:?} is a full checkpoint and not a delta; open it with load", path.string());
+  }
   const TableOptions& options = core.store->options();
   if (!core.chain || core.chain->link.chain != delta.link.chain || core.dim != delta.dim ||
       options.padding_key != delta.options.padding_key || options.dtype != delta.options.dtype ||
       options.state_dtype != delta.options.state_dtype) {
-    fail(path, " is a delta of another base than this table's");
+    fail("{:?} is a delta of another base than this table's", path.string());
   }
   const Link& last = core.chain->link;
   if (delta.link.sequence != last.sequence + 1) {
-    fail(path, " is out of order: it is delta ", delta.link.sequence,
-         " of its chain, and the table needs delta ", last.sequence + 1);
+    fail("{:?} is out of order: it is delta {} of its chain, and the table needs delta {}",
+         path.string(), delta.link.sequence, last.sequence + 1);
   }
   if (*delta.parent != last.id) {
-    fail(path, " follows another delta ", last.sequence, " than the one that this table holds");
+    fail("{:?} follows another delta {} than the one that this table holds", path.string(),
+         last.sequence);
   }
   if (!core.equals_last_file()) {
-    fail(path,
-         " does not apply, because the table has changed since its last file. An inserting "
-         "lookup is a change: load a replica with read_only");
+    fail(
+        "{:?} does not apply, because the table has changed since its last file. An inserting "
+        "lookup is a change: load a replica with read_only",
+        path.string());
   }
 }
 
@@ -125,7 +130,7 @@ CheckpointInfo verify(const std::filesystem::path& path, const Progress& progres
 Table Table::load(const std::filesystem::path& path, const LoadOptions& options) {
   checkpoint::Reader reader(path, options.read_only, options.progress);
   const CheckpointInfo& info = reader.info();
-  if (info.parent) fail(path, " is a delta; load its base first");
+  if (info.parent) fail("{:?} is a delta; load its base first", path.string());
 
   TableOptions settings = info.options;
   settings.device = options.device;
@@ -133,7 +138,7 @@ Table Table::load(const std::filesystem::path& path, const LoadOptions& options)
   TableCore& core = *table.core_;
   Overlay file = reader.read_history();
   file.fill = [&] {
-    if (core.store->size() != info.rows) fail(path, " is damaged: it has a key twice");
+    if (core.store->size() != info.rows) fail("{:?} is damaged: it has a key twice", path.string());
     const auto into = [&](Matrix matrix) {
       return [&core, matrix](auto... block) { core.store->fill(matrix, block...); };
     };

@@ -147,8 +147,8 @@ void check_delta_target(const std::filesystem::path& path, const Link& last) {
     return;
   }
   if (!there.parent || (there.link.chain == last.chain && there.link.sequence <= last.sequence)) {
-    fail(path, there.parent ? " is an earlier delta of this chain" : " is a full checkpoint",
-         ", which a delta cannot replace; give each delta a new name");
+    fail("{:?}{}, which a delta cannot replace; give each delta a new name", path.string(),
+         there.parent ? " is an earlier delta of this chain" : " is a full checkpoint");
   }
 }
 

@@ -57,13 +57,13 @@ template <class T>
 void read_json(const Json& json, const char* name, T& value) {
   const auto choose = [&](const auto& text) {
     const auto found = named<T>(text.template get<std::string>());
-    if (!found) fail(name, " is ", text, ", which this version of keyrow does not know");
+    if (!found) fail("{} is {}, which this version of keyrow does not know", name, text.dump());
     value = *found;
   };
   if constexpr (std::is_enum_v<T>) {
     choose(json);
   } else if constexpr (std::is_arithmetic_v<T>) {
-    if (std::is_integral_v<T> && json.is_number_float()) fail(name, " is not an integer");
+    if (std::is_integral_v<T> && json.is_number_float()) fail("{} is not an integer", name);
     value = json.get<T>();
   } else if constexpr (is_optional<T>) {
     if (!json.is_null()) read_json(json, name, value.emplace());

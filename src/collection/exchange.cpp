@@ -119,7 +119,7 @@ struct Exchange::Impl {
 
 Exchange::Exchange(std::span<const Query> queries, std::size_t ranks, bool training)
     : impl_(std::make_unique<Impl>(Impl{{queries.begin(), queries.end()}, ranks, training})) {
-  if (ranks == 0 || ranks >> 32 != 0) fail("ranks must be from 1 to 2^32 - 1, got ", ranks);
+  if (ranks == 0 || ranks >> 32 != 0) fail("ranks must be from 1 to 2^32 - 1, got {}", ranks);
   check_queries(queries);
   Impl& x = *impl_;
   std::vector<std::optional<Key>> paddings;

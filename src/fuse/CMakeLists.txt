@@ -34,9 +34,8 @@ set(sources
   passes/sort_scatters.cpp
   passes/split_reductions.cpp)
 target_sources(keyrow PRIVATE ${sources})
-# The compiler's own speed matters little. GCC 12 sees overlaps in sums of strings that have none.
-set_source_files_properties(${sources} TARGET_DIRECTORY keyrow PROPERTIES
-  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>;$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>")
+# The compiler's own speed matters little.
+set_source_files_properties(${sources} TARGET_DIRECTORY keyrow PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_link_libraries(keyrow PRIVATE ${CMAKE_DL_LIBS})
 
 target_sources(keyrow_gpu_host PRIVATE cuda/executable.cpp)

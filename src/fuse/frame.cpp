@@ -16,8 +16,9 @@ Frame::Frame(const Plan& plan, std::span<const Array> inputs, std::vector<std::i
     const Storage& buffer = plan.buffers[i];
     if (buffer.layout.compact || bytes(buffer) == 0) continue;
     for (std::size_t j = 0; j < buffer.strides.size(); ++j) {
-      if (buffer.strides[j]->kind == Kind::number)
+      if (buffer.strides[j]->kind == Kind::number) {
         numbers[buffer.strides[j]->number] = inputs[i].strides[j];
+      }
     }
   }
 }
@@ -27,7 +28,7 @@ std::size_t Frame::bytes(const Storage& buffer, std::int64_t least) const {
   for (std::size_t j = 0; j < buffer.shape.size(); ++j) {
     if (has(buffer.layout.varies & ~buffer.dropped, j) &&
         __builtin_mul_overflow(bytes, std::max(size_at(buffer.shape[j], numbers), least), &bytes)) {
-      fail<OutOfMemory>("out of memory: the value of node %", buffer.node, " is too large");
+      fail<OutOfMemory>("out of memory: the value of node %{} is too large", buffer.node);
     }
   }
   return bytes;
@@ -65,10 +66,10 @@ void Frame::report(std::int64_t check, std::int64_t value, std::int64_t limit) c
   const auto [what, node] = plan.checks[check];
   const std::string where = ", at node %" + std::to_string(node) + " = " + text(plan.graph[node]);
   if (what == Check::index) {
-    fail<std::out_of_range>("index ", value, " is out of range for size ", limit, where);
+    fail<std::out_of_range>("index {} is out of range for size {}{}", value, limit, where);
   }
-  if (what == Check::divisor) fail<DivisionByZero>("integer division by zero", where);
-  fail("offsets must start at 0, never decrease, and stay within the input", where);
+  if (what == Check::divisor) fail<DivisionByZero>("integer division by zero{}", where);
+  fail("offsets must start at 0, never decrease, and stay within the input{}", where);
 }
 
 }  // namespace keyrow::fuse

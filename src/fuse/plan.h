@@ -132,9 +132,9 @@ struct Plan {
   std::vector<Check> checks;
   std::vector<std::string> rewrites;
 
-  template <class... Pieces>
-  void note(const Pieces&... pieces) {
-    rewrites.push_back(concat(pieces...));
+  template <class... Args>
+  void note(std::format_string<const Args&...> format, const Args&... args) {
+    rewrites.push_back(formatted(format, args...));
   }
 };
 

@@ -18,7 +18,7 @@ void check_sizes(const Graph& graph, int id, std::span<const std::int64_t> sizes
     for (std::size_t j = 0; j < node.axes.size(); ++j) {
       const std::int64_t room = size(node.operands[0], j);
       if (node.axes[j] >= 0 && size(node.operands[1], node.axes[j]) > room) {
-        fail_at(id, node.op, "its index is larger than its source, whose axis ", j, " has size ",
+        fail_at(id, node.op, "its index is larger than its source, whose axis {} has size {}", j,
                 room);
       }
     }
@@ -27,36 +27,36 @@ void check_sizes(const Graph& graph, int id, std::span<const std::int64_t> sizes
         node.op == Op::spread ? size(node.operands[0], 0) : size(id, node.axes[0]);
     const std::int64_t offsets = size(node.operands[1], 0);
     if (offsets != bags && offsets != bags + 1) {
-      fail_at(id, node.op, bags, " bags cannot have ", offsets, " offsets");
+      fail_at(id, node.op, "{} bags cannot have {} offsets", bags, offsets);
     }
   } else if (is_reduction(node.op) && node.number == 1) {
     for (const int axis : node.axes) {
-      if (size(node.operands[0], axis) == 0) fail_at(id, node.op, "axis ", axis, " is empty");
+      if (size(node.operands[0], axis) == 0) fail_at(id, node.op, "axis {} is empty", axis);
     }
   }
 }
 
 std::vector<std::int64_t> bind_sizes(const Graph& graph, std::span<const Array> inputs) {
   if (inputs.size() != graph.inputs().size()) {
-    fail("the graph takes ", graph.inputs().size(), " inputs, got ", inputs.size());
+    fail("the graph takes {} inputs, got {}", graph.inputs().size(), inputs.size());
   }
   std::vector<std::int64_t> sizes(graph.dim_count(), -1);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Array& array = inputs[i];
     const Node& node = graph[graph.inputs()[i]];
     if (array.dtype != node.dtype || array.rank != node.shape.size()) {
-      fail_at(i, node.op, "it takes ", name(node.dtype), text(node.shape), ", got ",
-              name(array.dtype), " of rank ", array.rank);
+      fail_at(i, node.op, "it takes {}{}, got {} of rank {}", name(node.dtype), text(node.shape),
+              name(array.dtype), array.rank);
     }
     if (array.device != inputs[0].device) {
-      fail_at(i, node.op, "it is on ", text(array.device), ", and the first input on ",
+      fail_at(i, node.op, "it is on {}, and the first input on {}", text(array.device),
               text(inputs[0].device));
     }
     for (std::size_t j = 0; j < array.rank; ++j) {
       const Dim dim = node.shape[j];
       if (!is_fixed(dim) && sizes[number_of(dim)] < 0) sizes[number_of(dim)] = array.shape[j];
       if (size_at(dim, sizes) != array.shape[j]) {
-        fail_at(i, node.op, "axis ", j, " must have size ", size_at(dim, sizes), ", got ",
+        fail_at(i, node.op, "axis {} must have size {}, got {}", j, size_at(dim, sizes),
                 array.shape[j]);
       }
     }
@@ -77,11 +77,11 @@ bool accepts(const Plan& plan, std::span<const Array> inputs) {
 Array::Array(const void* data, Dtype dtype, std::span<const std::int64_t> sizes,
              std::span<const std::int64_t> steps, Device device)
     : data(data), dtype(dtype), rank(sizes.size()), device(device) {
-  if (rank > max_rank) fail("an array may have up to 6 axes, got ", rank);
+  if (rank > max_rank) fail("an array may have up to 6 axes, got {}", rank);
   if (!steps.empty() && steps.size() != rank) fail("an array needs a stride for each axis");
   std::int64_t dense = 1;
   for (std::size_t j = rank; j-- > 0;) {
-    if (sizes[j] < 0) fail("an array's size must not be negative, got ", sizes[j]);
+    if (sizes[j] < 0) fail("an array's size must not be negative, got {}", sizes[j]);
     shape[j] = sizes[j];
     strides[j] = steps.empty() ? dense : steps[j];
     if (__builtin_mul_overflow(dense, sizes[j], &dense)) fail("an array has 2^63 elements or more");

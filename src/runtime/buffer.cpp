@@ -56,7 +56,7 @@ bool keep(void* block, std::size_t block_size) {
 
 void* allocate(std::size_t count, std::size_t element_size) {
   if (count > std::numeric_limits<std::ptrdiff_t>::max() / element_size) {
-    fail<OutOfMemory>("out of memory: an array of ", count, " elements is too large");
+    fail<OutOfMemory>("out of memory: an array of {} elements is too large", count);
   }
   const std::size_t bytes = count * element_size;
   if (bytes == 0) return nullptr;

@@ -1,24 +1,26 @@
-// Builds text from pieces, and the messages of exceptions.
+// Exceptions with formatted messages. nvcc's host compiler may lack <format>, so no .cu file
+// includes this.
 #pragma once
 
+#include <format>
 #include <new>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 
 namespace keyrow {
 
-template <class... Pieces>
-std::string concat(const Pieces&... pieces) {
-  std::ostringstream text;
-  text.exceptions(std::ios::badbit);  // Else a refused allocation would cut the text short.
-  (text << ... << pieces);
-  return text.str();
+std::string vformatted(std::string_view format, std::format_args args);
+
+// std::format, out of line: each file that calls that one compiles all of its formatters again.
+template <class... Args>
+std::string formatted(std::format_string<const Args&...> format, const Args&... args) {
+  return vformatted(format.get(), std::make_format_args(args...));
 }
 
-template <class Error = std::invalid_argument, class... Pieces>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Pieces&... pieces) {
-  throw Error(keyrow::concat(pieces...));  // Unqualified, a JSON piece would find its own concat.
+template <class Error = std::invalid_argument, class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(std::format_string<const Args&...> format,
+                                                 const Args&... args) {
+  throw Error(formatted(format, args...));
 }
 
 // std::bad_alloc with a message.

@@ -38,7 +38,7 @@ std::size_t length_for(std::size_t bytes) {
 }
 
 [[noreturn]] void refuse(std::size_t bytes) {
-  fail<OutOfMemory>("out of memory: the system refused ", bytes, " bytes");
+  fail<OutOfMemory>("out of memory: the system refused {} bytes", bytes);
 }
 
 char* map_aligned(std::size_t length) {

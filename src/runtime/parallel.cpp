@@ -26,7 +26,7 @@ std::atomic<bool> forked;
 
 void set_num_threads(int count) {
   if (count < 0 || count > most_threads) {
-    fail("count must be from 1 to ", most_threads, ", or 0 for the default, got ", count);
+    fail("count must be from 1 to {}, or 0 for the default, got {}", most_threads, count);
   }
   chosen_threads = count;
 }

@@ -8,13 +8,12 @@ namespace keyrow {
 
 void check_batch(const char* name, std::size_t count) {
   if (count > max_batch) {
-    fail(name, " has ", count, " entries, and a call takes at most ", max_batch,
-         "; split the batch");
+    fail("{} has {} entries, and a call takes at most {}; split the batch", name, count, max_batch);
   }
 }
 
 void check_size(const char* name, std::size_t size, std::size_t count, std::size_t width) {
-  if (size != count * width) fail(name, " must have ", count, " x ", width, " values, got ", size);
+  if (size != count * width) fail("{} must have {} x {} values, got {}", name, count, width, size);
 }
 
 void check_rows(const RowsView& rows, std::size_t dim) {
@@ -35,7 +34,7 @@ void check_rows(const RowsView& rows, std::size_t dim) {
 
 void check_no_padding(const TableOptions& options, std::span<const Key> keys) {
   if (options.padding_key && std::ranges::count(keys, *options.padding_key) != 0) {
-    fail("keys holds the padding_key ", *options.padding_key, ", which cannot have a row");
+    fail("keys holds the padding_key {}, which cannot have a row", *options.padding_key);
   }
 }
 
@@ -54,21 +53,21 @@ bool may_not_fit(const TableOptions& options, std::size_t batch) {
 
 void check_fits(const TableOptions& options, std::size_t distinct) {
   if (const std::size_t limit = options.max_rows.value_or(max_batch); distinct > limit) {
-    fail("the batch has ", distinct, " distinct keys, and max_rows is ", limit,
-         "; split the batch or raise max_rows");
+    fail("the batch has {} distinct keys, and max_rows is {}; split the batch or raise max_rows",
+         distinct, limit);
   }
 }
 
 void check_room(std::size_t rows, std::size_t added) {
   if (rows + added > max_table_rows) {
-    fail<std::length_error>("a table holds at most ", max_table_rows, " rows; this one has ", rows,
-                            ", and ", added, " keys are new");
+    fail<std::length_error>("a table holds at most {} rows; this one has {}, and {} keys are new",
+                            max_table_rows, rows, added);
   }
 }
 
 void check_accumulated(std::size_t terms, std::size_t sources) {
   if (std::max(terms, sources) > max_batch) {
-    fail("a gradient can accumulate at most ", max_batch, " keys and as many bags");
+    fail("a gradient can accumulate at most {} keys and as many bags", max_batch);
   }
 }
 
@@ -102,18 +101,18 @@ Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std
   std::int64_t previous = 0;
   for (std::size_t i = 0; i < offsets.size(); ++i) {
     const std::int64_t offset = offsets[i];
-    if (i == 0 && offset != 0) fail("offsets must start at 0, got ", offset);
+    if (i == 0 && offset != 0) fail("offsets must start at 0, got {}", offset);
     if (offset < previous) {
-      fail("offsets must not decrease, but offsets[", i, "] is ", offset, " after ", previous);
+      fail("offsets must not decrease, but offsets[{}] is {} after {}", i, offset, previous);
     }
     if (std::cmp_greater(offset, key_count)) {
-      fail("offsets[", i, "] is ", offset, ", past the ", key_count, " keys");
+      fail("offsets[{}] is {}, past the {} keys", i, offset, key_count);
     }
     copy[i] = static_cast<std::uint32_t>(offset);
     previous = offset;
   }
   if (!starts_only && std::cmp_not_equal(previous, key_count)) {
-    fail("offsets must end at the number of keys, ", key_count, ", got ", previous);
+    fail("offsets must end at the number of keys, {}, got {}", key_count, previous);
   }
   return copy;
 }

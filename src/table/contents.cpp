@@ -94,7 +94,7 @@ void Table::replace(const RowsView& rows, std::uint64_t seed) {
     std::unique_ptr<Store> fresh = make_store(dim(), contents.options);
     fresh->overlay(contents);
     if (const auto limit = contents.options.max_rows; limit && fresh->size() > *limit) {
-      fail("keys has ", fresh->size(), " distinct keys, and max_rows is ", *limit);
+      fail("keys has {} distinct keys, and max_rows is {}", fresh->size(), *limit);
     }
     fresh->succeed(*core_->store);
     core_->store = std::move(fresh);

@@ -57,9 +57,10 @@ struct TableCore {
 
   void check_numbering(const char* name, std::uint64_t other) const {
     if (other == numbering) return;
-    fail<std::logic_error>("the ", name,
-                           " comes from another table, or from before this table's rows were "
-                           "replaced; clear it and run the forward pass again");
+    fail<std::logic_error>(
+        "the {} comes from another table, or from before this table's rows were replaced; clear it "
+        "and run the forward pass again",
+        name);
   }
 
   const std::size_t dim;

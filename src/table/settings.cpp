@@ -17,13 +17,15 @@ struct RangeCheck {
   void operator()(const char* name, double value, Range range) const {
     if (range == Range::below_one && (value < 0 || value >= 1 || std::isnan(value))) {
       // Only AdamW's betas have this range, and Python gives those as a pair.
-      fail(name, ", which is betas[", name == std::string_view("beta1") ? 0 : 1,
-           "], must be in [0, 1), got ", value);
+      fail("{}, which is betas[{}], must be in [0, 1), got {:g}", name,
+           name == std::string_view("beta1") ? 0 : 1, value);
     }
     if (!std::isfinite(value) || std::abs(value) > std::numeric_limits<float>::max()) {
-      fail(name, " must be a finite float32 value, got ", value);
+      fail("{} must be a finite float32 value, got {:g}", name, value);
     }
-    if (range == Range::not_negative && value < 0) fail(name, " must not be negative, got ", value);
+    if (range == Range::not_negative && value < 0) {
+      fail("{} must not be negative, got {:g}", name, value);
+    }
   }
 };
 
@@ -32,7 +34,7 @@ void check(Settings settings) {
   describe(settings, RangeCheck{});
   if constexpr (std::same_as<Settings, Uniform>) {
     if (settings.low > settings.high) {
-      fail("low must not exceed high, got ", settings.low, " and ", settings.high);
+      fail("low must not exceed high, got {:g} and {:g}", settings.low, settings.high);
     }
   } else if constexpr (std::same_as<Settings, SGD>) {
     if (settings.nesterov && (settings.momentum == 0 || settings.dampening != 0)) {
@@ -43,7 +45,7 @@ void check(Settings settings) {
 
 void check_count(const char* name, std::size_t count, std::size_t least) {
   if (count < least || count > max_table_rows) {
-    fail(name, " must be from ", least, " to ", max_table_rows, ", got ", count);
+    fail("{} must be from {} to {}, got {}", name, least, max_table_rows, count);
   }
 }
 
@@ -115,7 +117,7 @@ Step formula(const Ftrl& ftrl, double) {
 }  // namespace
 
 void validate(std::size_t dim, const TableOptions& options) {
-  if (dim < 1 || dim > max_dim) fail("dim must be from 1 to ", max_dim, ", got ", dim);
+  if (dim < 1 || dim > max_dim) fail("dim must be from 1 to {}, got {}", max_dim, dim);
   check_count("capacity", options.capacity, 0);
   check_count("max_rows", options.max_rows.value_or(1), 1);
   check_count("max_waiting", options.max_waiting.value_or(1), 1);
@@ -127,7 +129,7 @@ void validate(std::size_t dim, const TableOptions& options) {
   validate(options.init);
   if (options.dtype == Dtype::float16) {
     const auto check_fit = [](const char* name, double value) {
-      if (std::abs(value) > 65504) fail(name, " must fit in float16, and reaches ", value);
+      if (std::abs(value) > 65504) fail("{} must fit in float16, and reaches {:g}", name, value);
     };
     check_fit("default", options.default_value);
     check_fit("init", std::visit([](const auto& init) { return reach(init); }, options.init));
@@ -153,8 +155,9 @@ Step step_for(const Optimizer& optimizer, std::uint64_t t) {
 }
 
 Step step_for(const TableOptions& options, std::uint64_t t) {
-  if (!options.optimizer)
+  if (!options.optimizer) {
     fail<std::logic_error>("this table has no optimizer; give it one to train it");
+  }
   return step_for(*options.optimizer, t);
 }
 

@@ -18,8 +18,8 @@ bool keeps_state(const TableCore& core, const Optimizer& optimizer) {
   if (state_layout(optimizer) == state_layout(options)) return true;
   if (core.step_count == 0) return false;
   fail(
-      "after the first step an optimizer must keep the same state, so its kind and amsgrad "
-      "cannot change, nor momentum to or from 0");
+      "after the first step an optimizer must keep the same state, so its kind and amsgrad cannot "
+      "change, nor momentum to or from 0");
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ std::string build(const std::string& source, const std::string& headers) {
   command.insert(command.end(),
                  {"-include", KEYROW_SIMT_BUILTINS, stem + ".cpp", "-o", stem + ".so"});
   const Outcome outcome = run_program(command);
-  if (!outcome.succeeded) fail<std::runtime_error>(outcome.output.substr(0, 4000), source);
+  if (!outcome.succeeded) fail<std::runtime_error>("{}{}", outcome.output.substr(0, 4000), source);
   std::string library = read_file(stem + ".so");
   for (const char* const ending : {".cpp", ".so"}) std::filesystem::remove(stem + ending);
   return library;
@@ -42,12 +42,13 @@ void check_for_sm_90([[maybe_unused]] const std::string& source,
                      [[maybe_unused]] const std::string& headers) {
 #ifdef KEYROW_HAS_NVRTC
   const std::string log = compile_for_gpu(source, headers, 90).log;
-  if (log.find(" 0 bytes spill stores") == std::string::npos)
-    fail<std::logic_error>("ptxas said: ", log);
+  if (log.find(" 0 bytes spill stores") == std::string::npos) {
+    fail<std::logic_error>("ptxas said: {}", log);
+  }
   for (const std::string& line : split(log, '\n')) {
     if (line.find("spill stores") != std::string::npos &&
         line.find(" 0 bytes spill stores") == std::string::npos) {
-      fail<std::logic_error>("a kernel spills: ", log, source);
+      fail<std::logic_error>("a kernel spills: {}{}", log, source);
     }
   }
 #endif
@@ -80,7 +81,7 @@ std::vector<cuda::Kernel> load_gpu_stages(const std::string& source, std::size_t
 
   share_symbols();
   void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail<std::runtime_error>(dlerror());
+  if (library == nullptr) fail<std::runtime_error>("{}", dlerror());
   std::vector<cuda::Kernel> stages(count);
   for (std::size_t i = 0; i < count; ++i)
     stages[i] = dlsym(library, ("entry" + std::to_string(i)).c_str());

@@ -36,7 +36,7 @@ const Target& target() {
 }
 
 void* require(void* found) {
-  if (found == nullptr) fail<std::runtime_error>("cannot load a kernel: ", dlerror());
+  if (found == nullptr) fail<std::runtime_error>("cannot load a kernel: {}", dlerror());
   return found;
 }
 

@@ -88,8 +88,8 @@ class Call {
 
   void check_size(const Sort& pairs) const {
     if (std::max(entries(pairs), evaluate(pairs.key_limit, frame_.numbers)) <= most_sorted) return;
-    fail_at(plan_.buffers[pairs.keys].node, Op::scatter_add, "on a GPU it takes up to ",
-            most_sorted, " indices, into as many places");
+    fail_at(plan_.buffers[pairs.keys].node, Op::scatter_add,
+            "on a GPU it takes up to {} indices, into as many places", most_sorted);
   }
 
   void sort(const Sort& pairs) {

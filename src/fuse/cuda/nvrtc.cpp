@@ -30,15 +30,16 @@ void* open_library() {
   for (const std::string& path : paths) {
     if (void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   }
-  fail<std::runtime_error>("fused kernels on a GPU need ", name,
-                           ": import a PyTorch built for CUDA ", CUDART_VERSION / 1000,
-                           ", or install that CUDA toolkit and set CUDA_HOME");
+  fail<std::runtime_error>(
+      "fused kernels on a GPU need {}: import a PyTorch built for CUDA {}, or install that CUDA "
+      "toolkit and set CUDA_HOME",
+      name, CUDART_VERSION / 1000);
 }
 
 void* symbol(const char* name) {
   static void* const library = open_library();
   void* const found = dlsym(library, name);
-  if (found == nullptr) fail<std::runtime_error>("NVRTC lacks ", name);
+  if (found == nullptr) fail<std::runtime_error>("NVRTC lacks {}", name);
   return found;
 }
 
@@ -46,8 +47,8 @@ void* symbol(const char* name) {
 
 void check(nvrtcResult result, const std::string& log = "") {
   if (result == NVRTC_SUCCESS) return;
-  fail<std::runtime_error>("NVRTC could not build a kernel: ",
-                           KEYROW_NVRTC(nvrtcGetErrorString)(result), "\n", log.substr(0, 4000));
+  fail<std::runtime_error>("NVRTC could not build a kernel: {}\n{}",
+                           KEYROW_NVRTC(nvrtcGetErrorString)(result), log.substr(0, 4000));
 }
 
 std::string fetch(nvrtcProgram program, auto get_size, auto get) {
@@ -88,7 +89,7 @@ std::filesystem::path cached_cubin(const std::string& source, const std::string&
   int minor = 0;
   check(KEYROW_NVRTC(nvrtcVersion)(&major, &minor));
   const std::string key =
-      concat(major, ".", minor, " ", capability, " ", common_flags, "\n", source);
+      formatted("{}.{} {} {}\n{}", major, minor, capability, common_flags, source);
   return cached_file(key, headers, ".cubin",
                      [&] { return compile_for_gpu(source, headers, capability).cubin; });
 }

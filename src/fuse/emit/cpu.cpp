@@ -42,8 +42,9 @@ class StageEmitter {
   Range range(std::size_t i) {
     const Loop& loop = nest_->loops[i];
     const auto number = static_cast<std::int64_t>(i);
-    if (i < stage_.shared)
+    if (i < stage_.shared) {
       return {printer_.print(terms_.begin(number)), printer_.print(terms_.end(number))};
+    }
     if (loop.begin != nullptr) return {printer_.variable(loop.begin), printer_.variable(loop.end)};
     return {"0", printer_.print(terms_.size(loop.size))};
   }
@@ -53,7 +54,7 @@ class StageEmitter {
     for (std::size_t i = first; i < last; ++i) {
       if (i == nest_->row) continue;
       const auto [begin, end] = range(i);
-      scopes_.open(concat("for (Index i", i, " = ", begin, "; i", i, " < ", end, "; ++i", i, ") {"),
+      scopes_.open(formatted("for (Index i{} = {}; i{} < {}; ++i{}) {{", i, begin, i, end, i),
                    bit(i));
     }
   }

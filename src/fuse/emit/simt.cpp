@@ -21,12 +21,13 @@ class StageEmitter {
       : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
 
   std::string run(std::size_t number) {
-    scopes_.open(concat("extern \"C\" __global__ void __launch_bounds__(", cuda::block_threads,
-                        ", ", least_blocks, ") stage", number, "(const Launch launch) {"));
+    scopes_.open(formatted(
+        "extern \"C\" __global__ void __launch_bounds__({}, {}) stage{}(const Launch launch) {{",
+        cuda::block_threads, least_blocks, number));
     scopes_.line("Faults faults;");
     open_items();
     for (const Nest& nest : stage_.nests) {
-      if (nest_ != nullptr) scopes_.line(concat("__syncwarp(peers<", stage_.team - 1, ">());"));
+      if (nest_ != nullptr) scopes_.line(formatted("__syncwarp(peers<{}>());", stage_.team - 1));
       nest_ = &nest;
       printer_.row = nest.row;
       printer_.width = nest.lanes.width;
@@ -53,12 +54,13 @@ class StageEmitter {
 
   void open_items() {
     const std::size_t row = stage_.nests[0].row;
-    std::string head = concat("#pragma unroll 1\nfor (Index item = first_item(", stage_.team,
-                              "); item < ", printer_.variable(stage_.items),
-                              "; item += team_count(", stage_.team, ")) {\n  Index rest = item;");
+    std::string head = formatted(
+        "#pragma unroll 1\nfor (Index item = first_item({}); item < {}; item += team_count({})) "
+        "{{\n  Index rest = item;",
+        stage_.team, printer_.variable(stage_.items), stage_.team);
     for (std::size_t i = stage_.shared; i-- > 0;) {
-      head += concat("\n  const Index ", i == row ? "turn" : concat("i", i), " = ",
-                     i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
+      head += formatted("\n  const Index {} = {}", i == row ? "turn" : formatted("i{}", i),
+                        i == 0 ? "rest;" : "peel(rest, " + printer_.print(stage_.turns[i]) + ");");
     }
     scopes_.open(head, (bit(stage_.shared) - 1) & ~bit(row));
   }
@@ -78,8 +80,8 @@ class StageEmitter {
     const bool is_short =
         last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
     const bool innermost = loop == last || (loop + 1 == last && is_short);
-    return concat("#pragma unroll ", innermost && cost <= most_unrolled_cost ? turns_in_flight : 1,
-                  "\n");
+    return formatted("#pragma unroll {}\n",
+                     innermost && cost <= most_unrolled_cost ? turns_in_flight : 1);
   }
 
   void open_loops(std::size_t first, std::size_t last) {
@@ -95,9 +97,9 @@ class StageEmitter {
         continue;
       }
       const unsigned slices = i == lanes.sliced ? stage_.team / lanes.count : 1;
-      if (slices > 1) begin += concat(" + slice(", lanes.count, ", ", stage_.team, ")");
-      scopes_.open(concat(unrolling(i), "for (Index i", i, " = ", begin, "; i", i, " < ", end,
-                          "; i", i, " += ", slices, ") {"),
+      if (slices > 1) begin += formatted(" + slice({}, {})", lanes.count, stage_.team);
+      scopes_.open(formatted("{}for (Index i{} = {}; i{} < {}; i{} += {}) {{", unrolling(i), i,
+                             begin, i, end, i, slices),
                    bit(i));
     }
   }
@@ -105,26 +107,27 @@ class StageEmitter {
   void open_packs(const std::string& begin, const std::string& end) {
     const Loop& loop = nest_->loops[nest_->row];
     const Dim step = Dim{nest_->lanes.count} * nest_->lanes.width;
-    const std::string mine = concat("lane(", nest_->lanes.count, ") * ", nest_->lanes.width);
-    const std::string start = concat("const Index k = turn * ", step, " + ", mine, ";");
+    const std::string mine = formatted("lane({}) * {}", nest_->lanes.count, nest_->lanes.width);
+    const std::string start = formatted("const Index k = turn * {} + {};", step, mine);
     std::string head = unrolling(nest_->row);
     if (nest_->row < stage_.shared) {
-      head = concat("if (", start, " k < ", end, ") {");
+      head = formatted("if ({} k < {}) {{", start, end);
     } else if (is_fixed(loop.size) && loop.begin == nullptr) {
       // Counted in turns, so that the compiler knows how many there are.
-      head += concat("for (Index turn = 0; turn < ", (loop.size + step - 1) / step,
-                     "; ++turn) {\n  ", start);
-      if (loop.size % step != 0) head += concat("\n  if (k >= ", end, ") break;");
+      head += formatted("for (Index turn = 0; turn < {}; ++turn) {{\n  {}",
+                        (loop.size + step - 1) / step, start);
+      if (loop.size % step != 0) head += formatted("\n  if (k >= {}) break;", end);
     } else {
-      head += concat("for (Index k = ", begin, " + ", mine, "; k < ", end, "; k += ", step, ") {");
+      head += formatted("for (Index k = {} + {}; k < {}; k += {}) {{", begin, mine, end, step);
     }
     scopes_.open(head, bit(lane_loop));
   }
 
   void open_elements() {
-    scopes_.open(concat("#pragma unroll\nfor (int j = 0; j < ", nest_->lanes.width,
-                        "; ++j) {\n  const Index i", nest_->row, " = k + j;"),
-                 bit(nest_->row));
+    scopes_.open(
+        formatted("#pragma unroll\nfor (int j = 0; j < {}; ++j) {{\n  const Index i{} = k + j;",
+                  nest_->lanes.width, nest_->row),
+        bit(nest_->row));
   }
 
   // Returns each write's result.
@@ -133,9 +136,9 @@ class StageEmitter {
     const std::string at = across_rows ? "j" : "0";
     Names totals;
     for (const Write& write : nest_->writes) {
-      scopes_.line(concat("Totals<", reducer(write.combine), ", ", cpp_type(write.value->type),
-                          ", ", across_rows ? nest_->lanes.width : 1, "> ",
-                          totals.emplace_back(printer_.new_name()), ";"));
+      scopes_.line(formatted("Totals<{}, {}, {}> {};", reducer(write.combine),
+                             cpp_type(write.value->type), across_rows ? nest_->lanes.width : 1,
+                             totals.emplace_back(printer_.new_name())));
     }
     const std::size_t depth = scopes_.depth();
     open_loops(nest_->kept, nest_->loops.size());
@@ -146,7 +149,7 @@ class StageEmitter {
     scopes_.close_to(depth);
     const unsigned bits = bits_of(nest_->kept, nest_->loops.size());
     for (std::string& total : totals) {
-      if (bits != 0) scopes_.line(concat(total, ".combine<", bits, ">();"));
+      if (bits != 0) scopes_.line(formatted("{}.combine<{}>();", total, bits));
       total += ".at[" + at + "]";
     }
     return totals;
@@ -155,29 +158,29 @@ class StageEmitter {
   // Stores the totals, or with none the writes' own values.
   void store(const Names& totals) {
     const unsigned alike = (stage_.team - 1) & ~bits_of(0, nest_->kept);
-    if (alike != 0) scopes_.open(concat("if (leads<", alike, ">()) {"));
+    if (alike != 0) scopes_.open(formatted("if (leads<{}>()) {{", alike));
     Names packs;
     for (const Write& write : nest_->writes) {
       packs.push_back(printer_.is_packed(write.target) ? printer_.new_name() : "");
       if (packs.back().empty()) continue;
-      scopes_.line(concat("Pack<", printer_.stored_type(write.target), ", ", nest_->lanes.width,
-                          "> ", packs.back(), ";"));
+      scopes_.line(formatted("Pack<{}, {}> {};", printer_.stored_type(write.target),
+                             nest_->lanes.width, packs.back()));
     }
     const std::size_t depth = scopes_.depth();
     if (nest_->row < nest_->kept) open_elements();
     for (std::size_t i = 0; i < packs.size(); ++i) {
       const auto& [target, own, combine] = nest_->writes[i];
       std::string value = totals.empty() ? printer_.print(own) : totals[i];
-      if (combine == Op::scatter_add) value = concat(printer_.print(target), " + (", value, ")");
+      if (combine == Op::scatter_add) value = formatted("{} + ({})", printer_.print(target), value);
       const std::string place = packs[i].empty() ? printer_.element(target) : packs[i] + ".at[j]";
-      scopes_.line(concat(place, " = ", printer_.narrowed(target, value), ";"));
+      scopes_.line(formatted("{} = {};", place, printer_.narrowed(target, value)));
     }
     scopes_.close_to(depth);
     for (std::size_t i = 0; i < packs.size(); ++i) {
       if (packs[i].empty()) continue;
       const Expr target = nest_->writes[i].target;
-      scopes_.line(concat("store<", printer_.alignment(target), ">(", printer_.row_start(target),
-                          " + k, ", packs[i], ");"));
+      scopes_.line(formatted("store<{}>({} + k, {});", printer_.alignment(target),
+                             printer_.row_start(target), packs[i]));
     }
   }
 
@@ -191,10 +194,10 @@ class StageEmitter {
 }  // namespace
 
 std::string emit_simt(Plan& plan) {
-  std::string source =
-      concat("#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {\n\n",
-             "using Launch = GpuLaunch<", plan.buffers.size(), ", ",
-             std::max<std::size_t>(plan.number_count, 1), ">;\n\n");
+  std::string source = formatted(
+      "#include <keyrow/fuse/simt.h>\n\nnamespace keyrow::fuse::kernel {{\n\nusing Launch = "
+      "GpuLaunch<{}, {}>;\n\n",
+      plan.buffers.size(), std::max<std::size_t>(plan.number_count, 1));
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
     source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
   }

@@ -107,11 +107,12 @@ Value elementwise(Op op, const std::vector<Operand>& operands) {
   for (const Operand& operand : operands) {
     if (const auto* const value = std::get_if<Value>(&operand)) values.push_back(*value);
   }
-  if (values.empty()) fail(name(op), " needs an operand that is a value of a graph");
+  if (values.empty()) fail("{} needs an operand that is a value of a graph", name(op));
   Graph& graph = *values.front().graph;
   if (!is_elementwise(op) || op == Op::cast) refuse(graph, op, "it is not elementwise");
-  if (operands.size() != facts(op).arity)
-    refuse(graph, op, "it takes ", facts(op).arity, " operands");
+  if (operands.size() != facts(op).arity) {
+    refuse(graph, op, "it takes {} operands", facts(op).arity);
+  }
 
   const std::size_t conditions = op == Op::where ? 1 : 0;
   Dtype dtype = promoted(std::span(operands).subspan(conditions));

@@ -21,7 +21,7 @@ void require_graph(const Graph& graph, Op op, Value value) {
 }  // namespace
 
 int from_front(const Graph& graph, Op op, int axis, int rank) {
-  if (axis < -rank || axis >= rank) refuse(graph, op, "axis ", axis, " is not one of ", rank);
+  if (axis < -rank || axis >= rank) refuse(graph, op, "axis {} is not one of {}", axis, rank);
   return axis < 0 ? axis + rank : axis;
 }
 
@@ -136,7 +136,7 @@ Shape broadcast(Op op, const std::vector<Value>& values) {
     for (const Value value : values) {
       if (value.rank() < -axis || value.dim(axis) == 1) continue;
       if (size != 1 && !graph.equate(size, value.dim(axis))) {
-        refuse(graph, op, "cannot broadcast ", text(value.shape()), " to size ", size, " on axis ",
+        refuse(graph, op, "cannot broadcast {} to size {} on axis {}", text(value.shape()), size,
                axis);
       }
       size = value.dim(axis);
@@ -168,7 +168,7 @@ Value take(Value source, const std::vector<Value>& indices, int axis, Negative n
   const auto count = static_cast<int>(indices.size());
   axis = from_front(graph, Op::gather, axis, source.rank());
   if (count == 0 || axis + count > source.rank()) {
-    refuse(graph, Op::gather, "it cannot take ", count, " indices from axis ", axis, " on");
+    refuse(graph, Op::gather, "it cannot take {} indices from axis {} on", count, axis);
   }
   require_graph(graph, Op::gather, indices.front());
   const Shape picked = broadcast(Op::gather, indices);

@@ -9,9 +9,10 @@ namespace keyrow::fuse {
 inline Value add(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}; }
 
 // Fails at the node that would come next.
-template <class... Pieces>
-[[noreturn]] void refuse(const Graph& graph, Op op, const Pieces&... pieces) {
-  fail_at(graph.nodes().size(), op, pieces...);
+template <class... Args>
+[[noreturn]] void refuse(const Graph& graph, Op op, std::format_string<const Args&...> format,
+                         const Args&... args) {
+  fail_at(graph.nodes().size(), op, format, args...);
 }
 
 // `axis`, counted from the front of `rank` axes.

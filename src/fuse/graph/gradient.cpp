@@ -221,7 +221,7 @@ std::vector<int> float_nodes(const Graph& graph, const std::vector<int>& nodes,
   std::vector<int> chosen;
   for (const int place : places) {
     if (place < 0 || place >= std::ssize(nodes) || !is_float(graph[nodes[place]].dtype)) {
-      fail("the graph has no floating-point ", what, " ", place);
+      fail("the graph has no floating-point {} {}", what, place);
     }
     chosen.push_back(nodes[place]);
   }

@@ -17,9 +17,10 @@ int Graph::add(Node node) {
 }
 
 void Graph::add_output(int node) {
-  if (node < 0 || node >= std::ssize(nodes_)) fail("output %", node, " is not a node");
-  if (outputs_.size() == max_nodes)
-    fail("the graph has too many outputs: the limit is ", max_nodes);
+  if (node < 0 || node >= std::ssize(nodes_)) fail("output %{} is not a node", node);
+  if (outputs_.size() == max_nodes) {
+    fail("the graph has too many outputs: the limit is {}", max_nodes);
+  }
   outputs_.push_back(node);
 }
 

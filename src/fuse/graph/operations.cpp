@@ -42,7 +42,7 @@ Enum named(const Facts (&table)[N], std::string_view name, const char* what) {
   for (std::size_t i = 0; i < N; ++i) {
     if (table[i].name == name) return static_cast<Enum>(i);
   }
-  fail("the fuser has no ", what, " \"", name, "\"");
+  fail("the fuser has no {} \"{}\"", what, name);
 }
 
 }  // namespace

@@ -49,9 +49,10 @@ inline std::string text(Device device) {
 // Throws unless the node is right for the graph that it is about to join.
 void verify(const Graph& graph, const Node& node);
 
-template <class... Pieces>
-[[noreturn]] void fail_at(std::size_t node, Op op, const Pieces&... pieces) {
-  fail("node %", node, " (", name(op), "): ", pieces...);
+template <class... Args>
+[[noreturn]] void fail_at(std::size_t node, Op op, std::format_string<const Args&...> format,
+                          const Args&... args) {
+  fail("node %{} ({}): {}", node, name(op), formatted(format, args...));
 }
 
 }  // namespace keyrow::fuse

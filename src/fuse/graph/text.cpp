@@ -35,7 +35,7 @@ class Line {
   }
 
   void require(bool holds) const {
-    if (!holds) fail("cannot read this line of a graph: ", line_.substr(0, 200));
+    if (!holds) fail("cannot read this line of a graph: {}", line_.substr(0, 200));
   }
 
   std::string_view word() {

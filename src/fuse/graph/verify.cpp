@@ -40,7 +40,7 @@ class Verifier {
 
  private:
   void require(bool holds, const char* rule) const {
-    if (!holds) fail_at(graph_.nodes().size(), node_.op, rule, ", in: ", text(node_));
+    if (!holds) fail_at(graph_.nodes().size(), node_.op, "{}, in: {}", rule, text(node_));
   }
 
   const Node& operand(std::size_t i) const {

@@ -44,7 +44,9 @@ class Draft {
 
   void append(const std::string& text) const {
     std::ofstream file(path_, std::ios::binary | std::ios::app);
-    if (!(file << text << std::flush)) fail<std::runtime_error>("cannot write ", path_);
+    if (!(file << text << std::flush)) {
+      fail<std::runtime_error>("cannot write {:?}", path_.string());
+    }
   }
 
   void publish() const { fs::rename(path_, final_); }
@@ -63,8 +65,10 @@ fs::path private_folder() {
   struct stat status{};
   if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
       status.st_uid != geteuid() || (status.st_mode & (mode_t{S_IWGRP} | mode_t{S_IWOTH})) != 0) {
-    fail<std::runtime_error>("the kernel cache ", folder, " must be a folder that only you can ",
-                             "write to. Make it so, or set KEYROW_CACHE_DIR to another");
+    fail<std::runtime_error>(
+        "the kernel cache {:?} must be a folder that only you can write to. Make it so, or set "
+        "KEYROW_CACHE_DIR to another",
+        folder.string());
   }
   return folder;
 }
@@ -78,9 +82,9 @@ Command compiler() {
     if (!command.empty() && !command[0].empty()) return command;
   }
   fail<std::runtime_error>(
-      chosen.empty() ? "there is no C++ compiler on PATH" : "CXX names no program: " + chosen,
-      ". Fused kernels need GCC 12, Clang 14 or later: install one, as with `apt install g++`, ",
-      "or set CXX to its path");
+      "{}. Fused kernels need GCC 12, Clang 14 or later: install one, as with `apt install g++`, "
+      "or set CXX to its path",
+      chosen.empty() ? "there is no C++ compiler on PATH" : "CXX names no program: " + chosen);
 }
 
 // A compiler is known by its file, because asking for its version would start it.
@@ -162,9 +166,10 @@ void build(const Command& command, const fs::path& header, const std::string& so
   if (!link({"-include", header}).succeeded) {
     const Outcome outcome = link({});
     if (!outcome.succeeded) {
-      fail<std::runtime_error>(command[0], " could not build a kernel. It must support C++20, as ",
-                               "GCC 12 and Clang 14 do; set CXX to choose another.\n",
-                               outcome.output.substr(0, 4000));
+      fail<std::runtime_error>(
+          "{} could not build a kernel. It must support C++20, as GCC 12 and Clang 14 do; set CXX "
+          "to choose another.\n{}",
+          command[0], outcome.output.substr(0, 4000));
     }
     // The precompiled header was at fault, so the next kernel makes it anew.
     for (const char* const ending : {"", ".gch"}) unlink((header.string() + ending).c_str());
@@ -183,8 +188,9 @@ std::string read_file(const fs::path& path) {
 
 std::string cache_folder() {
   if (std::string chosen = environment("KEYROW_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty())
+  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) {
     return base + "/keyrow";
+  }
   if (const std::string home = environment("HOME"); !home.empty()) return home + "/.cache/keyrow";
   fail<std::runtime_error>("HOME is not set, so set KEYROW_CACHE_DIR to a folder for kernels");
 }
@@ -214,7 +220,9 @@ fs::path cached_file(const std::string& key, const std::string& headers,
 
 std::string content_of(const fs::path& entry) {
   std::string content = read_file(entry);
-  if (content.size() <= hex_digits) fail<std::runtime_error>("cannot read the kernel ", entry);
+  if (content.size() <= hex_digits) {
+    fail<std::runtime_error>("cannot read the kernel {:?}", entry.string());
+  }
   content.resize(content.size() - hex_digits);
   return content;
 }

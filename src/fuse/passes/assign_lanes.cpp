@@ -44,8 +44,9 @@ std::size_t loop_to_slice(const Nest& nest, std::size_t shared) {
   std::size_t best = no_loop;
   if (nest.scatters()) return best;  // Most runs have one entry.
   for (std::size_t i = shared; i < nest.loops.size(); ++i) {
-    if (i != nest.row && (best == no_loop || nominal(nest.loops[i]) > nominal(nest.loops[best])))
+    if (i != nest.row && (best == no_loop || nominal(nest.loops[i]) > nominal(nest.loops[best]))) {
       best = i;
+    }
   }
   return best;
 }
@@ -99,7 +100,7 @@ void assign_lanes(Plan& plan) {
     for (Nest& nest : stage.nests)
       stage.team = std::max(stage.team, assign(plan, nest, stage.shared));
     count_items(plan.terms, stage);
-    plan.note("stage ", number++, " runs in teams of ", stage.team);
+    plan.note("stage {} runs in teams of {}", number++, stage.team);
   }
 }
 

@@ -55,7 +55,7 @@ void classify_layouts(Plan& plan, std::span<const Array> inputs) {
     const Bits zero = zero_strides(inputs[i]);
     const Layout layout = layout_of(inputs[i], real_axes(node.shape) & ~zero);
     plan.buffers.push_back({id, Place::input, node.dtype, node.shape, layout});
-    plan.note("input %", id, " is ",
+    plan.note("input %{} is {}", id,
               !layout.compact ? "strided"
               : zero != 0     ? "zero-stride compact"
                               : "dense");

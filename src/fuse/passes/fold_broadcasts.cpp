@@ -24,7 +24,7 @@ std::vector<Bits> fold_broadcasts(Plan& plan) {
     }
     axes &= real_axes(node.shape);
     if (axes != real_axes(node.shape) && node.op != Op::view && !node.operands.empty()) {
-      plan.note("folded the broadcast axes of %", varies.size(), " into zero strides");
+      plan.note("folded the broadcast axes of %{} into zero strides", varies.size());
     }
     varies.push_back(axes);
   }

@@ -65,8 +65,8 @@ class Keeper {
     const auto loads = std::ranges::count(nodes, Op::gather, [&](int id) { return graph_[id].op; });
     kept_[x] = loads > 1 ||
                (plan_.kind == Template::simd && is_costly(x) && elements(gather) > elements(x));
-    if (kept_[x]) return plan_.note("computed the source %", x, " before the load %", gather);
-    plan_.note("moved the source operations of %", x, " behind the load %", gather);
+    if (kept_[x]) return plan_.note("computed the source %{} before the load %{}", x, gather);
+    plan_.note("moved the source operations of %{} behind the load %{}", x, gather);
   }
 
   // A loop already hoists what it repeats, but then computes it one element at a time, or again
@@ -77,7 +77,7 @@ class Keeper {
     const bool outermost = std::bit_floor(varies_[view]) <= (axes & -axes);
     if (varies_[view] == axes || outermost || !is_costly(x)) return;
     kept_[x] = true;
-    plan_.note("computed %", x, " once, ahead of its broadcast");
+    plan_.note("computed %{} once, ahead of its broadcast", x);
   }
 
   Plan& plan_;

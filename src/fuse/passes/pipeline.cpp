@@ -17,7 +17,7 @@ Plan make_plan(const Graph& graph, Template wanted, std::span<const Array> input
                std::span<const std::int64_t> sizes) {
   const Device device = inputs.empty() ? Device{} : inputs[0].device;
   if (wanted == (device.is_gpu() ? Template::simd : Template::simt)) {
-    fail("the template simd is for the CPU and simt for a GPU, and the inputs are on ",
+    fail("the template simd is for the CPU and simt for a GPU, and the inputs are on {}",
          text(device));
   }
   if (wanted == Template::cheapest && device.is_gpu()) wanted = Template::simt;

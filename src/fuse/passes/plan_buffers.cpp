@@ -72,7 +72,7 @@ void plan_buffers(Plan& plan) {
     constexpr const char* homes[] = {"", "its output", "a workspace", "a scratch tile",
                                      "a register"};
     if (buffer.place == Place::input) continue;
-    plan.note("%", buffer.node, " is written to ", homes[static_cast<int>(buffer.place)]);
+    plan.note("%{} is written to {}", buffer.node, homes[static_cast<int>(buffer.place)]);
   }
   plan.number_count = slot;
 }

@@ -192,7 +192,7 @@ void sort_scatters(Plan& plan) {
     const Nest& nest = stage.nests[0];
     if (nest.scatters() && nest.independent < nest.loops.size()) {
       Sorter(plan, nest).add_stages();
-      plan.note("sorted the additions to %", plan.buffers[nest.writes[0].target->number].node);
+      plan.note("sorted the additions to %{}", plan.buffers[nest.writes[0].target->number].node);
     } else {
       plan.stages.push_back(std::move(stage));
     }

@@ -43,7 +43,7 @@ void split_reductions(Plan& plan) {
       node.axes.resize(1);
     }
     ids.push_back(graph.add(std::move(node)));
-    if (split) plan.note("split the outer axis of %", ids.back(), " into ", parts, " parts");
+    if (split) plan.note("split the outer axis of %{} into {} parts", ids.back(), parts);
   }
   for (const int output : old.outputs()) graph.add_output(ids[output]);
   plan.graph = std::move(graph);

@@ -13,14 +13,13 @@ if(NOT KEYROW_CUDA)
   return()
 endif()
 
-add_library(keyrow_gpu_driver OBJECT driver.cu)
+add_library(keyrow_gpu_driver OBJECT cub.cu driver.cpp)
 target_include_directories(keyrow_gpu_driver PRIVATE $<TARGET_PROPERTY:keyrow,INCLUDE_DIRECTORIES>)
 target_link_libraries(keyrow_gpu_driver PRIVATE keyrow_gpu_kernels CUDA::toolkit)
 # No fused multiply-add but those written, so that results agree with the CPU's. The PTX is for a test.
-# The standard is a flag, because CMake 3.25.1 ignores a CUDA_STANDARD of 20.
 set(KEYROW_PTX_FOLDER "${CMAKE_CURRENT_BINARY_DIR}/kept" CACHE INTERNAL "")
 file(MAKE_DIRECTORY "${KEYROW_PTX_FOLDER}")
 target_compile_options(keyrow_gpu_driver PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false;--expt-relaxed-constexpr;--keep;--keep-dir=${KEYROW_PTX_FOLDER}>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--keep;--keep-dir=${KEYROW_PTX_FOLDER}>")
 target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_gpu_host> $<TARGET_OBJECTS:keyrow_gpu_driver>)
 target_link_libraries(keyrow PRIVATE CUDA::cudart_static)

@@ -34,7 +34,7 @@ thread_local std::array<Stream, max_gpus> streams;
 
 Stream& stream_of(Device device) {
   if (!device.is_gpu() || device.gpu >= max_gpus) {
-    fail("a GPU's number must be from 0 to ", max_gpus - 1, ", got ", device.gpu);
+    fail("a GPU's number must be from 0 to {}, got {}", max_gpus - 1, device.gpu);
   }
   return streams[device.gpu];
 }
@@ -56,10 +56,10 @@ Context& context_of(Device device) {
   try {
     count = contexts().size();
   } catch (const std::runtime_error& error) {
-    fail<std::runtime_error>("cuda:", device.gpu, " cannot be used: ", error.what());
+    fail<std::runtime_error>("cuda:{} cannot be used: {}", device.gpu, error.what());
   }
   if (!device.is_gpu() || std::cmp_greater_equal(device.gpu, count)) {
-    fail("there is no device cuda:", device.gpu, "; this process sees ", count, " GPUs");
+    fail("there is no device cuda:{}; this process sees {} GPUs", device.gpu, count);
   }
   return contexts()[device.gpu];
 }
@@ -96,7 +96,7 @@ Call::~Call() {
 std::shared_ptr<void> Call::take_bytes(std::size_t count, std::size_t size, bool lasting) {
   if (count == 0) return nullptr;
   if (count > std::numeric_limits<std::size_t>::max() / 4 / size) {
-    fail<OutOfMemory>("no GPU has room for ", count, " elements");
+    fail<OutOfMemory>("no GPU has room for {} elements", count);
   }
   Memory& memory = context_.memory;
   return lasting ? memory.take_lasting(count * size) : memory.take(count * size, stream_);
@@ -106,7 +106,7 @@ bool Call::is_on_gpu(const void* address) {
   if (address == nullptr) return false;
   const Device device = driver().locate(address).device;
   if (device.is_gpu() && device != context_.device) {
-    fail("an array is on cuda:", device.gpu, ", and the table on cuda:", context_.device.gpu);
+    fail("an array is on cuda:{}, and the table on cuda:{}", device.gpu, context_.device.gpu);
   }
   return device.is_gpu();
 }

@@ -10,8 +10,8 @@ namespace keyrow::cuda {
 inline void check(cudaError_t result, const char* call) {
   if (result == cudaSuccess) return;
   cudaGetLastError();  // Or the next launch would report it again.
-  if (result == cudaErrorMemoryAllocation) fail<OutOfMemory>(call, " ran out of memory");
-  fail<std::runtime_error>(call, " failed: ", cudaGetErrorString(result));
+  if (result == cudaErrorMemoryAllocation) fail<OutOfMemory>("{} ran out of memory", call);
+  fail<std::runtime_error>("{} failed: {}", call, cudaGetErrorString(result));
 }
 
 }  // namespace keyrow::cuda

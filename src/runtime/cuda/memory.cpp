@@ -56,8 +56,10 @@ std::shared_ptr<void> Memory::take_lasting(std::size_t bytes) {
   if (auto memory = driver().allocate(bytes)) return memory;
   drop_idle(Clock::duration::min());
   if (auto memory = driver().allocate(bytes)) return memory;
-  fail<OutOfMemory>("cuda:", device_.gpu, " has no room for ", bytes,
-                    " bytes more; set max_rows, or capacity so that a table need not grow");
+  fail<OutOfMemory>(
+      "cuda:{} has no room for {} bytes more; set max_rows, or capacity so that a table need not "
+      "grow",
+      device_.gpu, bytes);
 }
 
 void Memory::drop_idle(Clock::duration longer_than) {

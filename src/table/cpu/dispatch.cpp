@@ -56,7 +56,7 @@ Target choose() {
     choices.append(" ").append(target.name);
   }
   if (choices.empty()) fail<std::runtime_error>("keyrow needs a CPU with SSE4.2 or later");
-  fail<std::runtime_error>("KEYROW_ISA is \"", wanted, "\", but this CPU runs only:", choices);
+  fail<std::runtime_error>("KEYROW_ISA is \"{}\", but this CPU runs only:{}", wanted, choices);
 }
 
 const Target& chosen() {

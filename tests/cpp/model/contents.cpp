@@ -8,7 +8,7 @@ namespace keyrow::test {
 namespace {
 
 void expect(bool holds, const char* what) {
-  if (!holds) fail<std::runtime_error>(what, " is wrong");
+  if (!holds) fail<std::runtime_error>("{} is wrong", what);
 }
 
 // Squares that each dtype holds, and whose roots it holds too.

@@ -97,8 +97,9 @@ void Episode::attempt(const std::function<void()>& call) {
       return call();
     } catch (const std::bad_alloc&) {
       model_.compare(table_);
-      if (files_in(folder_.path()) != before)
+      if (files_in(folder_.path()) != before) {
         fail<std::runtime_error>("a failed call changed a file");
+      }
     }
   }
 }
@@ -147,7 +148,7 @@ void Episode::call() {
     (this->*choice->run)();
     model_.compare(table_);
   } catch (const std::exception& error) {
-    fail<std::runtime_error>(choice->name, ": ", error.what());
+    fail<std::runtime_error>("{}: {}", choice->name, error.what());
   }
 }
 

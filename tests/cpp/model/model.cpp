@@ -19,7 +19,7 @@ void evict(std::map<Key, Entry>& entries, std::optional<std::size_t> limit, cons
 
 void require_equal(const char* what, Key key, auto actual, auto expected) {
   if (actual != expected) {
-    fail<std::runtime_error>(what, " of key ", key, " is ", actual, ", and not ", expected);
+    fail<std::runtime_error>("{} of key {} is {}, and not {}", what, key, actual, expected);
   }
 }
 

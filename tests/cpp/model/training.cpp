@@ -10,7 +10,7 @@ namespace {
 void expect_row(const Doubles& actual, const Doubles& expected, double error) {
   for (std::size_t c = 0; c < expected.size(); ++c) {
     if (std::abs(actual[c] - expected[c]) <= error) continue;
-    fail<std::runtime_error>("column ", c, " is ", actual[c], ", and not ", expected[c]);
+    fail<std::runtime_error>("column {} is {}, and not {}", c, actual[c], expected[c]);
   }
 }
 
@@ -74,8 +74,9 @@ void Episode::pool() {
   if (options.mode == Pooling::sum && random_.one_in(2)) options.weights = weights;
   const std::span given(offsets.data(), options.starts_only ? bags : bags + 1);
   Floats out(bags * dim_, NAN);
-  if (!attempt_insertion(keys, options.insert, [&] { table_.pool(keys, given, out, options); }))
+  if (!attempt_insertion(keys, options.insert, [&] { table_.pool(keys, given, out, options); })) {
     return;
+  }
   if (options.insert) model_.insert(keys, std::span<const std::uint32_t>());
   keep_gradient(probe, grads);
   Floats weight_grads(keys.size());

@@ -1,10 +1,11 @@
+#include "runtime/cuda/driver.h"
+
 #include <cuda.h>
 
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
+#include <utility>
 
 #include "runtime/cuda/checked.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/cuda/cub.h"
 
 namespace keyrow::cuda {
 namespace {
@@ -14,7 +15,7 @@ template <class Function>
 Function* driver_function(const char* name) {
   void* function = nullptr;
   KEYROW_CHECKED(cudaGetDriverEntryPointByVersion, name, &function, 12000, cudaEnableDefault);
-  if (function == nullptr) fail<std::runtime_error>("the CUDA driver lacks ", name);
+  if (function == nullptr) fail<std::runtime_error>("the CUDA driver lacks {}", name);
   return reinterpret_cast<Function*>(function);
 }
 
@@ -61,7 +62,7 @@ class Runtime final : public Driver {
   void* select(Device device) override {
     CUcontext before = nullptr;
     if (const CUresult result = contexts().get(&before); result != CUDA_SUCCESS) {
-      fail<std::runtime_error>("cuCtxGetCurrent failed with error ", result);
+      fail<std::runtime_error>("cuCtxGetCurrent failed with error {}", std::to_underlying(result));
     }
     KEYROW_CHECKED(cudaSetDevice, device.gpu);
     return before;
@@ -138,16 +139,14 @@ class Runtime final : public Driver {
   std::size_t sort(std::span<std::byte> work, Pairs from, Pairs to, std::size_t count, int bits,
                    Stream stream) override {
     std::size_t bytes = work.size();
-    KEYROW_CHECKED(cub::DeviceRadixSort::SortPairs, work.data(), bytes, from.keys, to.keys,
-                   from.values, to.values, static_cast<std::uint32_t>(count), 0, bits, stream);
+    KEYROW_CHECKED(cub_sort, work.data(), bytes, from, to, count, bits, stream);
     return bytes;
   }
 
   std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place, std::size_t count,
                             Stream stream) override {
     std::size_t bytes = work.size();
-    KEYROW_CHECKED(cub::DeviceScan::ExclusiveSum, work.data(), bytes, in_place,
-                   static_cast<std::uint32_t>(count), stream);
+    KEYROW_CHECKED(cub_exclusive_sum, work.data(), bytes, in_place, count, stream);
     return bytes;
   }
 };
