@@ -34,6 +34,7 @@ if(KEYROW_SANITIZE)
   add_link_options(-fsanitize=${KEYROW_SANITIZE})
 endif()
 
+include(cmake/unity.cmake)
 include(cmake/instruction_sets.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)

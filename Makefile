@@ -9,46 +9,45 @@ CXX_FILES = $(shell find include src python tests bench examples -name '*.h' -o 
 PYTEST = OMP_WAIT_POLICY=passive pytest --numprocesses $(JOBS) --dist worksteal
 CTEST = OMP_WAIT_POLICY=passive ctest --output-on-failure --parallel $(JOBS) --timeout 900
 
-# $(call sanitized,folder,sanitizers,target) builds with Clang, whose OpenMP the sanitizers know.
-define sanitized
-	cmake -S . -B build/$1 -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
-	  -DKEYROW_CUDA=OFF -DKEYROW_TESTS=ON -DKEYROW_SANITIZE=$2
-	cmake --build build/$1 --target $3 --parallel $(JOBS)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+# $(call preset,name,options) builds one of CMakePresets.json into build/name.
+define preset
+	cmake --preset $1 $2
+	cmake --build --preset $1
 endef
-CHECKS := address,undefined
-FUZZED := $(CHECKS),fuzzer-no-link
 export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppressions=0
 
 # The quicker Python tests run again, with each table on the pretend GPU.
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-fused bench-peers bench-registers bench-scaling bench-survey bench-sweep contenders lint format install
+	bench-compare bench-fused bench-peers bench-registers bench-scaling bench-survey bench-sweep \
+	contenders lint format install packages
 
 demo: install
 	python examples/movielens.py
 
 test: install .venv/test.group
 	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON
-	cmake --build $(BUILD) --target keyrow_tests --parallel $(JOBS)
+	cmake --build $(BUILD) --target keyrow_tests
 	$(CTEST) --test-dir $(BUILD)
 	$(PYTEST)
 	PYTHONPATH=tests/python $(PYTEST) -p on_gpu --simt=$(BUILD)/tests/simt/libcore_on_simt.so $(ON_SIMT)
 
-# These three need Debian's clang, libclang-rt-dev and libomp-dev.
+# These three need Debian's clang-22, libclang-rt-22-dev and libomp-22-dev.
 test-sanitized: .venv/build.group
-	$(call sanitized,sanitized,$(CHECKS),keyrow_tests)
+	$(call preset,sanitized)
 	$(CTEST) --test-dir build/sanitized
 
 test-threads: .venv/build.group
-	$(call sanitized,threads,thread,table_test)
+	$(call preset,threads)
 	TSAN_OPTIONS=ignore_noninstrumented_modules=1 OMP_WAIT_POLICY=passive \
 	  build/threads/tests/cpp/table_test --gtest_filter='Threads.*:Index.*Threads'
 
 FUZZ_SECONDS ?= 600
 fuzz: .venv/build.group
-	$(call sanitized,fuzz,$(FUZZED),fuzzers)
-	cmake -B build/fuzz -DKEYROW_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS)
+	$(call preset,fuzz,-DKEYROW_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS))
 	$(CTEST) --test-dir build/fuzz --tests-regex fuzz_
 
 # After `make test`: ten million calls against the model, more refused allocations, 200 killed saves.
@@ -60,11 +59,13 @@ test-long:
 test-packages: .venv/ready
 	scripts/check-packages $(ARGS)
 
-# Needs Debian's g++-aarch64-linux-gnu, qemu-user and googletest.
-test-neon: .venv/build.group
-	cmake -S . -B build/neon -G Ninja --toolchain cmake/aarch64.cmake -DKEYROW_TESTS=ON
-	cmake --build build/neon --target keyrow_tests --parallel $(JOBS)
-	ctest --test-dir build/neon --output-on-failure --parallel
+# Needs micromamba, and Debian's qemu-user and googletest.
+test-neon: .venv/build.group build/aarch64
+	$(call preset,neon)
+	$(CTEST) --test-dir build/neon
+
+build/aarch64:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge gxx_impl_linux-aarch64
 
 bench-fused: install
 	python bench/fused.py $(ARGS)
@@ -85,6 +86,10 @@ contenders: install .venv/bench.group
 bench: contenders
 	python bench/run.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
+# For example: make bench-compare ARGS="old old/site old/build/bench/libcontenders.so --workloads step --dims 64"
+bench-compare: contenders
+	python bench/compare.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
+
 # Installs the optional peers, several GB. `make bench` then includes them.
 bench-peers: build/peers/fbgemm/ready build/peers/tfra/ready
 
@@ -96,8 +101,9 @@ build/peers/%/ready: | .venv/ready
 bench-sweep bench-survey: bench-%: contenders
 	python bench/$*.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
+# Needs Debian's clang-22, clang-format-22, clang-tidy-22 and libomp-22-dev.
 lint: install .venv/lint.group .venv/bench.group
-	clang-format --dry-run --Werror $(CXX_FILES)
+	clang-format-22 --dry-run --Werror $(CXX_FILES)
 	ruff check
 	ruff format --check
 	mypy
@@ -105,13 +111,16 @@ lint: install .venv/lint.group .venv/bench.group
 	python scripts/clang_tidy.py $(BUILD)
 
 format: .venv/lint.group
-	clang-format -i $(CXX_FILES)
+	clang-format-22 -i $(CXX_FILES)
 	ruff check --select I --fix
 	ruff format
 
 install: .venv/build.group .venv/demo.group
 	@echo "Building keyrow (about three minutes the first time)"
 	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) --editable .
+
+packages: .venv/ready
+	$(MAKE) --jobs=1 $(patsubst %,.venv/%.group,demo test lint bench)
 
 .venv/%.group: pyproject.toml | .venv/ready
 	python -m pip install --group $*

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <numeric>
+#include <print>
 #include <random>
 
 #include "keyrow/table.h"
@@ -53,14 +53,14 @@ int main(int argc, char** argv) {
   const std::size_t elements = argc > 2 ? std::stoul(argv[2]) : std::size_t{1} << 24;
   for (const Dtype dtype : {Dtype::float32, Dtype::float16}) {
     double logs = 0;
-    std::printf("%s, dims that lose to the plain kernel:",
-                dtype == Dtype::float32 ? "float32" : "float16");
+    std::print("{}, dims that lose to the plain kernel:",
+               dtype == Dtype::float32 ? "float32" : "float16");
     for (std::size_t dim = 1; dim <= last_dim; ++dim) {
       const double ratio = gain(dim, dtype, elements / std::max<std::size_t>(dim, 16));
       logs += std::log(ratio);
-      if (ratio < 0.98) std::printf(" %zu (%.2f)", dim, ratio);
+      if (ratio < 0.98) std::print(" {} ({:.2f})", dim, ratio);
     }
-    std::printf("\nThe plan's gain is %.2fx in geometric mean\n",
-                std::exp(logs / static_cast<double>(last_dim)));
+    std::println("\nThe plan's gain is {:.2f}x in geometric mean",
+                 std::exp(logs / static_cast<double>(last_dim)));
   }
 }

@@ -2,7 +2,7 @@
 #include <keyrow/table.h>
 
 #include <cmath>
-#include <cstdio>
+#include <print>
 #include <vector>
 
 int main() {
@@ -21,6 +21,6 @@ int main() {
   }
 
   table.pool(keys, offsets, pooled, {.insert = false});
-  std::printf("%zu rows, first pooled value %.3f\n", table.size(), pooled[0]);
+  std::println("{} rows, first pooled value {:.3f}", table.size(), pooled[0]);
   return std::abs(pooled[0] - 1) < 0.01F ? 0 : 1;
 }

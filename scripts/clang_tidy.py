@@ -2,41 +2,54 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-build = Path(sys.argv[1])
+# All files get the same language flags, so that they can share one precompiled header. A kernel's
+# builds for each instruction set then become one.
+FLAGS = ["-std=c++23", "-fopenmp", "-march=native", "-Wall", "-Wextra"]
+OWN_FLAG = re.compile(r" (-(?:[DI]|Wno-|isystem |include |x )\S+)")
+HEADERS = "algorithm array cmath filesystem format functional map memory mutex ranges span vector"
+
+folder = Path(sys.argv[1], "tidy").resolve()
+folder.mkdir(exist_ok=True)
+(folder / "std.h").write_text("".join(f"#include <{name}>\n" for name in HEADERS.split()))
+subprocess.run(
+    ["clang++-22", *FLAGS, "-fpch-instantiate-templates", "-x", "c++-header", "std.h"],
+    cwd=folder,
+    check=True,
+)
+
 tracked = subprocess.check_output(
     ["git", "ls-files", "-co", "--exclude-standard", "*.cpp", "*.cu"], text=True
 )
-ours = {str(Path(name).resolve()) for name in tracked.splitlines()}
+ours = {Path(name).resolve() for name in tracked.splitlines()}
 
-# A kernel is compiled once for each instruction set. One of those is enough here. A GPU's kernels
-# are read as the test harness builds them, because Clang does not take nvcc's flags.
-commands = json.loads((build / "compile_commands.json").read_text())
-commands = [command for command in commands if "nvcc" not in command["command"].split()[0]]
-first = {command["file"]: command for command in reversed(commands) if command["file"] in ours}
-database = build / "tidy"
-database.mkdir(exist_ok=True)
-(database / "compile_commands.json").write_text(json.dumps(list(first.values())))
+# Keyed by the project's files in a command, which are several in a unity build.
+commands = {}
+for entry in json.loads((folder.parent / "compile_commands.json").read_text()):
+    file = Path(entry["file"])
+    unity = file.parent.name == "Unity"
+    parts = re.findall(r'#include "(.+)"', file.read_text()) if unity else [file]
+    # A GPU's kernels are read as the test harness builds them: Clang does not take nvcc's flags.
+    if (sources := frozenset(map(Path, parts)) & ours) and "nvcc" not in entry["command"]:
+        flags = [*FLAGS, f"-include-pch {folder}/std.h.pch", *OWN_FLAG.findall(entry["command"])]
+        commands[sources] = entry | {"command": f"clang++-22 {' '.join(flags)} {file}"}
+(folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
-# PyPI's clang-tidy has no omp.h. GCC's serves, less one attribute form that Clang lacks.
-headers = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
-omp = [f"--extra-arg=-idirafter{headers}", "--extra-arg=-D__malloc__(...)="]
 
-
-def passes(file: str) -> bool:
-    done = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", database, *omp, file], capture_output=True, text=True
-    )
+def passes(sources: frozenset[Path]) -> bool:
+    command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", "-p", folder]
+    done = subprocess.run([*command, commands[sources]["file"]], capture_output=True, text=True)
     if done.returncode:
         print(done.stdout, done.stderr, flush=True)
     return done.returncode == 0
 
 
 with ThreadPoolExecutor(os.cpu_count()) as pool:
-    results = list(pool.map(passes, first))
-print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    results = list(pool.map(passes, sorted(commands, key=len, reverse=True)))
+print(f"clang-tidy: {sum(map(len, commands))} files, {results.count(False)} runs with findings")
 sys.exit(not all(results))

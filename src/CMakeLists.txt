@@ -11,7 +11,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(keyrow_reg INTERFACE)
 add_library(keyrow::reg ALIAS keyrow_reg)
-target_include_directories(keyrow_reg INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/*.h")
+target_sources(keyrow_reg INTERFACE FILE_SET HEADERS BASE_DIRS "${PROJECT_SOURCE_DIR}/include" FILES ${headers})
 target_compile_features(keyrow_reg INTERFACE cxx_std_20)
 target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
@@ -52,16 +53,16 @@ add_library(keyrow STATIC
   table/cpu/transfer.cpp
   table/cpu/victims.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
-target_include_directories(keyrow PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
+target_include_directories(keyrow PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_23)
-target_link_libraries(keyrow PRIVATE OpenMP::OpenMP_CXX
+target_link_libraries(keyrow PUBLIC keyrow_reg PRIVATE OpenMP::OpenMP_CXX
   $<BUILD_INTERFACE:keyrow_xxhash> $<BUILD_INTERFACE:keyrow_nlohmann_json>)
 
 target_compile_options(keyrow PRIVATE -ffp-contract=off ${KEYROW_WRITE_PREFETCH})
 
 foreach(isa IN LISTS KEYROW_ISAS)
   string(TOUPPER KEYROW_HAS_${isa} built)
-  set_property(SOURCE table/cpu/dispatch.cpp fuse/cpu/loader.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  set_property(SOURCE table/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
   add_library(keyrow_isa_${isa} INTERFACE)
   target_compile_options(keyrow_isa_${isa} INTERFACE -march=${KEYROW_MARCH_${isa}} -ffp-contract=off)
   target_link_libraries(keyrow_isa_${isa} INTERFACE keyrow::reg)
@@ -81,3 +82,5 @@ endforeach()
 add_subdirectory(runtime/cuda)
 add_subdirectory(table/cuda)
 add_subdirectory(fuse)
+keyrow_unity_by_folder(keyrow)
+keyrow_unity_by_folder(keyrow_gpu_host)

@@ -1,7 +1,7 @@
 // Times keyrow::reg beside Highway on one thread. docs/performance.md gives the method.
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
+#include <print>
 #include <random>
 #include <span>
 #include <vector>
@@ -40,7 +40,7 @@ bool race(const char* name, const char* style, Kernel ours, Kernel theirs, std::
   ours(data.arrays(), count);
   theirs(check.arrays(), count);
   if (data != check) {
-    std::printf("%s gives different results\n", name);
+    std::println("{} gives different results", name);
     return false;
   }
 
@@ -57,8 +57,8 @@ bool race(const char* name, const char* style, Kernel ours, Kernel theirs, std::
     our_times.push_back(nanoseconds(ours));
     their_times.push_back(nanoseconds(theirs));
   }
-  std::printf("| %s | %s | %zu | %.3f | %.3f | %.2f |\n", name, style, count, median(our_times),
-              median(their_times), median(our_times) / median(their_times));
+  std::println("| {} | {} | {} | {:.3f} | {:.3f} | {:.2f} |", name, style, count, median(our_times),
+               median(their_times), median(our_times) / median(their_times));
   return true;
 }
 
@@ -77,9 +77,8 @@ bool race_all(const char* style, const Kernels& ours, const Kernels& theirs) {
 
 int main() {
   using namespace bench;
-  std::puts(
-      "| kernel | form | floats | reg, ns a float | Highway | ratio |\n| --- | --- | --- | --- | "
-      "--- | --- |");
+  std::println("| kernel | form | floats | reg, ns a float | Highway | ratio |");
+  std::println("| --- | --- | --- | --- | --- | --- |");
   const bool correct = race_all("pointers, each_register", pointer_split, highway_split) &&
                        race_all("tensors, each_register", tensor_split, highway_split) &&
                        race_all("tensors, update_mask", tensor_masked, highway_masked);

@@ -9,5 +9,10 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp collection.cpp files.cpp gradient.cpp module.cpp rows.cpp settings.cpp streams.cpp table.cpp text.cpp)
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack OpenMP::OpenMP_CXX)
+# The host's C++ run time may be older, so the module has its own. It exports its entry point alone,
+# or symbols of the two would mix. OpenMP stays shared, so that keyrow uses PyTorch's threads.
+target_link_options(_core PRIVATE -static-libstdc++
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)
 add_subdirectory(fuse)
+keyrow_unity_by_folder(_core)

@@ -1,4 +1,4 @@
-set(sources
+add_library(keyrow_fuse OBJECT
   expression.cpp
   frame.cpp
   plan.cpp
@@ -33,9 +33,13 @@ set(sources
   passes/plan_buffers.cpp
   passes/sort_scatters.cpp
   passes/split_reductions.cpp)
-target_sources(keyrow PRIVATE ${sources})
+target_include_directories(keyrow_fuse PRIVATE $<TARGET_PROPERTY:keyrow,INCLUDE_DIRECTORIES>)
+target_compile_definitions(keyrow_fuse PRIVATE $<TARGET_PROPERTY:keyrow,COMPILE_DEFINITIONS>)
 # The compiler's own speed matters little.
-set_source_files_properties(${sources} TARGET_DIRECTORY keyrow PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+target_compile_options(keyrow_fuse PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O1>)
+target_link_libraries(keyrow_fuse PRIVATE keyrow_reg OpenMP::OpenMP_CXX)
+keyrow_unity(keyrow_fuse)
+target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_fuse>)
 target_link_libraries(keyrow PRIVATE ${CMAKE_DL_LIBS})
 
 target_sources(keyrow_gpu_host PRIVATE cuda/executable.cpp)
@@ -49,6 +53,9 @@ list(GET hwy_paths 0 hwy_path)
 target_compile_definitions(keyrow PUBLIC
   "$<BUILD_INTERFACE:KEYROW_INCLUDE_PATH=\"${PROJECT_SOURCE_DIR}/include:${hwy_path}\">")
 
+list(TRANSFORM KEYROW_ISAS REPLACE ".+" "EACH(\\0)" OUTPUT_VARIABLE each_isa)
+list(JOIN each_isa "" each_isa)
+target_compile_definitions(keyrow_fuse PRIVATE "KEYROW_EACH_ISA=${each_isa}")
 foreach(isa IN LISTS KEYROW_ISAS)
   get_target_property(flags keyrow_isa_${isa} INTERFACE_COMPILE_OPTIONS)
   list(JOIN flags " " flags)

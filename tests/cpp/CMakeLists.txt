@@ -8,6 +8,8 @@ add_executable(table_test
   ascend_test.cpp concurrency_test.cpp errors_test.cpp eviction_test.cpp index_test.cpp plan_test.cpp)
 target_include_directories(table_test PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/bench")
 target_link_libraries(table_test PRIVATE keyrow::keyrow keyrow_GTest OpenMP::OpenMP_CXX)
+target_compile_options(table_test PRIVATE $<$<CONFIG:Release>:-O1>)
+keyrow_unity(table_test)
 
 foreach(example serve table)
   add_executable(${example}_example "${PROJECT_SOURCE_DIR}/examples/${example}.cpp")
@@ -42,19 +44,32 @@ foreach(isa IN LISTS KEYROW_ISAS)
 endforeach()
 
 if(NOT CMAKE_CROSSCOMPILING)
+  set(package "${PROJECT_SOURCE_DIR}/tests/package")
   set(prefix "${CMAKE_CURRENT_BINARY_DIR}/prefix")
   add_test(NAME install COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
   set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
   set(empty "${CMAKE_CURRENT_BINARY_DIR}/empty")
   file(WRITE "${empty}.cpp" "int main() {}")
-  foreach(compiler g++ clang++)
+  foreach(compiler g++ clang++-22 g++-12)
     # A compiler that is not here, or has no OpenMP, is reported as not run.
     execute_process(COMMAND ${compiler} -fopenmp "${empty}.cpp" -o "${empty}" RESULT_VARIABLE status ERROR_QUIET)
-    string(COMPARE NOTEQUAL "${status}" 0 unusable)
+    string(COMPARE NOTEQUAL "${status}" 0 unusable_${compiler})
     add_test(NAME package_${compiler} COMMAND "${CMAKE_CTEST_COMMAND}"
-      --build-and-test "${PROJECT_SOURCE_DIR}/tests/package" "${CMAKE_CURRENT_BINARY_DIR}/package_${compiler}"
+      --build-and-test "${package}" "${CMAKE_CURRENT_BINARY_DIR}/package_${compiler}"
       --build-generator "${CMAKE_GENERATOR}" --build-options "-DCMAKE_PREFIX_PATH=${prefix}"
       -DCMAKE_CXX_COMPILER=${compiler} --test-command "${CMAKE_CTEST_COMMAND}" --output-on-failure)
-    set_tests_properties(package_${compiler} PROPERTIES FIXTURES_REQUIRED installed DISABLED ${unusable})
+    set_tests_properties(package_${compiler} PROPERTIES FIXTURES_REQUIRED installed DISABLED ${unusable_${compiler}})
   endforeach()
+  set_tests_properties(package_g++-12 PROPERTIES PASS_REGULAR_EXPRESSION "keyrow needs GCC 16")
+
+  # Fused kernels are built by the host's compiler, which may be older than keyrow's.
+  add_test(NAME fuse_g++-12 COMMAND fuse_test)
+  set_tests_properties(fuse_g++-12 PROPERTIES ENVIRONMENT CXX=g++-12 DISABLED ${unusable_g++-12})
+endif()
+
+if(TARGET _core)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  # The distribution's own C++ run time goes before any that came with the compiler.
+  add_test(NAME module COMMAND Python::Interpreter -m pytest "${package}/test_module.py")
+  set_tests_properties(module PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=/usr/lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
 endif()

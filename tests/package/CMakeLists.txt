@@ -1,5 +1,5 @@
 # An outside project that uses the installed package.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(outside CXX)
 find_package(keyrow 0.1 REQUIRED)
 

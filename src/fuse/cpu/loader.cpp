@@ -13,25 +13,17 @@
 
 namespace keyrow::fuse {
 
-extern const Target sse4_target, avx2_target, avx512_target, neon_target;
+// KEYROW_EACH_ISA is EACH(name) for each instruction set that was built.
+#define EACH(isa) extern const Target isa##_target;
+KEYROW_EACH_ISA
+#undef EACH
 
 namespace {
 
 const Target& target() {
-  const std::map<std::string_view, const Target*> targets{
-#ifdef KEYROW_HAS_AVX512
-      {"avx512", &avx512_target},
-#endif
-#ifdef KEYROW_HAS_AVX2
-      {"avx2", &avx2_target},
-#endif
-#ifdef KEYROW_HAS_SSE4
-      {"sse4", &sse4_target},
-#endif
-#ifdef KEYROW_HAS_NEON
-      {"neon", &neon_target},
-#endif
-  };
+#define EACH(isa) {#isa, &isa##_target},
+  const std::map<std::string_view, const Target*> targets{KEYROW_EACH_ISA};
+#undef EACH
   return *targets.at(instruction_set());
 }
 

@@ -10,14 +10,14 @@ namespace {
 // Unrolling a reduction's innermost loop puts that many turns' loads in flight. A costly turn has
 // enough to do without, and would run out of registers.
 constexpr int turns_in_flight = 4;
-constexpr int most_unrolled_cost = 200;
+constexpr int most_cost_in_flight = 200;
 // On a multiprocessor. Left to choose, ptxas saves registers by spilling and by waiting for each
 // load.
 constexpr int least_blocks = 1;
 
-class StageEmitter {
+class KernelEmitter {
  public:
-  StageEmitter(Plan& plan, const Stage& stage)
+  KernelEmitter(Plan& plan, const Stage& stage)
       : terms_(plan.terms), stage_(stage), printer_(plan, scopes_) {}
 
   std::string run(std::size_t number) {
@@ -81,7 +81,7 @@ class StageEmitter {
         last == nest_->row && is_fixed(size) && size <= Dim{lanes.count} * lanes.width * 2;
     const bool innermost = loop == last || (loop + 1 == last && is_short);
     return formatted("#pragma unroll {}\n",
-                     innermost && cost <= most_unrolled_cost ? turns_in_flight : 1);
+                     innermost && cost <= most_cost_in_flight ? turns_in_flight : 1);
   }
 
   void open_loops(std::size_t first, std::size_t last) {
@@ -199,7 +199,7 @@ std::string emit_simt(Plan& plan) {
       "GpuLaunch<{}, {}>;\n\n",
       plan.buffers.size(), std::max<std::size_t>(plan.number_count, 1));
   for (std::size_t i = 0; i < plan.stages.size(); ++i) {
-    source += StageEmitter(plan, plan.stages[i]).run(i) + "\n\n";
+    source += KernelEmitter(plan, plan.stages[i]).run(i) + "\n\n";
   }
   return source + "}\n";
 }

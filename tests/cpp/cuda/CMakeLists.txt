@@ -27,5 +27,8 @@ add_test(NAME ptx COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check
 add_executable(gpu_sweep "${PROJECT_SOURCE_DIR}/bench/gpu_sweep.cpp")
 target_include_directories(gpu_sweep PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(gpu_sweep PRIVATE keyrow::keyrow)
+foreach(program gpu_test gpu_sweep)
+  target_link_options(${program} PRIVATE -static-libstdc++)  # A GPU host's may be older.
+endforeach()
 add_custom_target(gpu_programs DEPENDS gpu_test gpu_sweep)
 add_dependencies(keyrow_tests gpu_programs)

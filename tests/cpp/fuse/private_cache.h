@@ -4,18 +4,17 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <optional>
 
+#include "../scratch_folder.h"
 #include "keyrow/fuse.h"
 
 namespace keyrow::fuse {
 
 class PrivateCache : public testing::Test {
  protected:
-  static void SetUpTestSuite() {
-    std::string folder = testing::TempDir() + "keyrow-XXXXXX";
-    setenv("KEYROW_CACHE_DIR", mkdtemp(folder.data()), 1);
-  }
-  static void TearDownTestSuite() { std::filesystem::remove_all(cache_folder()); }
+  static void SetUpTestSuite() { setenv("KEYROW_CACHE_DIR", folder_.emplace().path().c_str(), 1); }
+  static void TearDownTestSuite() { folder_.reset(); }
 
   static int count(const char* extension) {
     int files = 0;
@@ -24,6 +23,9 @@ class PrivateCache : public testing::Test {
     }
     return files;
   }
+
+ private:
+  static inline std::optional<test::ScratchFolder> folder_;
 };
 
 }  // namespace keyrow::fuse

@@ -21,6 +21,9 @@ using Flags = std::vector<bool>;
 using Exact = long double;
 
 template <class... Ts>
+using WholeRegisters = testing::Types<reg_tensor<Ts>..., ascend::reg_tensor<Ts>...>;
+
+template <class... Ts>
 using AtBothWidths =
     testing::Types<reg_tensor<Ts>..., ascend::reg_tensor<Ts>..., basic_reg<float, 2>>;
 

@@ -5,9 +5,7 @@ namespace {
 
 template <class R>
 class Integers : public testing::Test {};
-template <class... Ts>
-using Registers = testing::Types<reg_tensor<Ts>..., ascend::reg_tensor<Ts>...>;
-TYPED_TEST_SUITE(Integers, Registers<KEYROW_INTEGERS>);
+TYPED_TEST_SUITE(Integers, WholeRegisters<KEYROW_INTEGERS>);
 
 // The model computes in 128 bits, and then keeps the low ones.
 using Wide = __int128;

@@ -5,9 +5,7 @@ namespace {
 
 template <class R>
 class Masks : public testing::Test {};
-template <class... Ts>
-using Registers = testing::Types<reg_tensor<Ts>..., ascend::reg_tensor<Ts>...>;
-using EachSize = Registers<hifloat8_t, half, float, int64_t>;
+using EachSize = WholeRegisters<hifloat8_t, half, float, int64_t>;
 TYPED_TEST_SUITE(Masks, EachSize);
 
 Flags flags_where(std::size_t count, const std::function<bool(std::size_t)>& holds) {
