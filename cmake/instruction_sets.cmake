@@ -17,7 +17,7 @@ else()
   message(FATAL_ERROR "keyrow builds for x86-64 and AArch64, not ${CMAKE_SYSTEM_PROCESSOR}.")
 endif()
 
-# Kernels are optimized in each build type: src/table/cpu/kernels/target.h says why they must be
+# Kernels are optimized in each build type: src/cpu/kernels/target.h says why they must be
 # inlined. With sanitizers they are slow to compile, so only the best set is built. UBSan's checks of
 # pointers would keep each register in memory, and take minutes a file.
 set(KEYROW_KERNEL_OPTIMIZATION -O2)

@@ -17,14 +17,33 @@ target_compile_features(keyrow_reg INTERFACE cxx_std_20)
 target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
-  ascend/buckets.cpp
-  checkpoint/file.cpp
-  checkpoint/header.cpp
-  checkpoint/layout.cpp
-  checkpoint/load.cpp
-  checkpoint/save.cpp
-  collection/collection.cpp
-  collection/exchange.cpp
+  cpu/dispatch.cpp
+  cpu/grouping.cpp
+  cpu/index.cpp
+  cpu/probing.cpp
+  cpu/queue.cpp
+  cpu/rows.cpp
+  cpu/selecting.cpp
+  cpu/victims.cpp
+  files/ascend.cpp
+  files/file.cpp
+  files/header.cpp
+  files/layout.cpp
+  files/load.cpp
+  files/save.cpp
+  pipeline/arena.cpp
+  pipeline/backward.cpp
+  pipeline/edit.cpp
+  pipeline/evict.cpp
+  pipeline/exchange.cpp
+  pipeline/forward.cpp
+  pipeline/queue.cpp
+  pipeline/read.cpp
+  pipeline/resolve.cpp
+  pipeline/slot_map.cpp
+  pipeline/store.cpp
+  pipeline/transfer.cpp
+  pipeline/update.cpp
   runtime/buffer.cpp
   runtime/digest.cpp
   runtime/error.cpp
@@ -34,24 +53,12 @@ add_library(keyrow STATIC
   table/checks.cpp
   table/contents.cpp
   table/gradient.cpp
+  table/group.cpp
+  table/passes.cpp
   table/settings.cpp
-  table/store.cpp
+  table/steps.cpp
   table/stored_state.cpp
-  table/table.cpp
-  table/training.cpp
-  table/cpu/backward.cpp
-  table/cpu/dispatch.cpp
-  table/cpu/forward.cpp
-  table/cpu/grouping.cpp
-  table/cpu/index.cpp
-  table/cpu/inserting.cpp
-  table/cpu/reading.cpp
-  table/cpu/roster.cpp
-  table/cpu/scatter.cpp
-  table/cpu/store.cpp
-  table/cpu/training.cpp
-  table/cpu/transfer.cpp
-  table/cpu/victims.cpp)
+  table/table.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
 target_include_directories(keyrow PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_23)
@@ -62,17 +69,17 @@ target_compile_options(keyrow PRIVATE -ffp-contract=off ${KEYROW_WRITE_PREFETCH}
 
 foreach(isa IN LISTS KEYROW_ISAS)
   string(TOUPPER KEYROW_HAS_${isa} built)
-  set_property(SOURCE table/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  set_property(SOURCE cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${built})
   add_library(keyrow_isa_${isa} INTERFACE)
   target_compile_options(keyrow_isa_${isa} INTERFACE -march=${KEYROW_MARCH_${isa}} -ffp-contract=off)
   target_link_libraries(keyrow_isa_${isa} INTERFACE keyrow::reg)
 
   add_library(keyrow_kernels_${isa} OBJECT
-    table/cpu/kernels/probe.cpp
-    table/cpu/kernels/reduce.cpp
-    table/cpu/kernels/rows.cpp
-    table/cpu/kernels/target.cpp
-    table/cpu/kernels/update.cpp)
+    cpu/kernels/probe.cpp
+    cpu/kernels/reduce.cpp
+    cpu/kernels/rows.cpp
+    cpu/kernels/target.cpp
+    cpu/kernels/update.cpp)
   target_include_directories(keyrow_kernels_${isa} PRIVATE .)
   target_compile_definitions(keyrow_kernels_${isa} PRIVATE KEYROW_KERNELS=${isa}_kernels)
   target_compile_options(keyrow_kernels_${isa} PRIVATE ${KEYROW_KERNEL_OPTIMIZATION} ${KEYROW_WRITE_PREFETCH})
@@ -80,7 +87,5 @@ foreach(isa IN LISTS KEYROW_ISAS)
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
 endforeach()
 add_subdirectory(runtime/cuda)
-add_subdirectory(table/cuda)
+add_subdirectory(cuda)
 add_subdirectory(fuse)
-keyrow_unity_by_folder(keyrow)
-keyrow_unity_by_folder(keyrow_gpu_host)

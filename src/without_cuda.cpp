@@ -1,8 +1,8 @@
 // The ways into the CUDA back end, in a build that lacks it.
 #include "fuse/executable.h"
+#include "pipeline/queue.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/error.h"
-#include "table/store.h"
 
 namespace keyrow {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 
 cuda::Driver& cuda::driver() { refuse(); }
 
-std::unique_ptr<Store> cuda::make_store(std::size_t, const TableOptions&) { refuse(); }
+void cuda::open_queue(Device, const QueueUser&) { refuse(); }
 
 std::unique_ptr<fuse::Executable> fuse::build_for_gpu(Plan&&, const std::string&) { refuse(); }
 

@@ -1,8 +1,6 @@
-// Calls on many tables at once. Small batches go to the threads a table at a time.
-//
-// Arguments are checked before any table changes. If memory runs out, a batch has more keys than
-// a table's max_rows, or offsets on a GPU are bad, other tables may have done their part. No table
-// may come twice in a call.
+// Calls on a group of tables. Each phase of a call runs once for the whole group, and a call that
+// throws changes none of its tables. The tables may differ in dim, types, options and device, and
+// none may come twice.
 #pragma once
 
 #include <vector>
@@ -11,29 +9,58 @@
 
 namespace keyrow {
 
-// A pool, or with no offsets a lookup.
-struct Query {
-  Table* table;
-  std::span<const Key> keys;
-  std::optional<std::span<const std::int64_t>> offsets;
-  std::span<float> out;
-  PoolOptions options;
+// Where a feature's rows go. They may be some columns of a wider array.
+struct Output {
+  float* data = nullptr;
+  std::size_t rows = 0;    // One for each bag, or for each key if nothing is pooled.
+  std::size_t stride = 0;  // Floats from one row to the next.
 };
 
-// The gradient of a query's output, if that was used.
+// One batch of keys for a table.
+struct Feature {
+  std::span<const Key> keys;
+  // As in Table::pool. Without offsets, the keys are `out.rows` bags of one length.
+  std::optional<std::span<const std::int64_t>> offsets = std::nullopt;
+  bool starts_only = false;
+  std::optional<std::span<const float>> weights = std::nullopt;  // One a key, for sum only.
+  Output out = {};
+};
+
+// What to read from one table. Its features count as one inserting call.
+struct Query {
+  Table* table = nullptr;
+  std::span<const Feature> features;
+  std::optional<Pooling> mode = std::nullopt;  // If not set, each key gets a row.
+  bool insert = true;
+  Probe* probe = nullptr;
+  // As in LookupOptions, for the keys of all features end to end.
+  std::span<const std::uint32_t> occurrences = {};
+};
+
+void forward(std::span<const Query> queries);
+
+// The gradient of a feature's output, if that was used.
 using Grads = std::optional<OutputGradient>;
 
-struct Update {
-  Table* table;
-  Optimizer optimizer;
-  Gradient gradient;
+// The backward pass of one query.
+struct Backward {
+  const Table* table = nullptr;
+  const Probe* probe = nullptr;
+  std::span<const Grads> grads;  // One for each feature.
+  bool for_table = true;         // Whether the table's gradient is wanted.
+  // If not empty, it gets the gradient of each key's weight, for all features end to end.
+  std::span<float> for_weights = {};
 };
 
-void run(std::span<const Query> queries);
+// A table gets no gradient if none is wanted, or if none of its features has one.
+std::vector<std::optional<Gradient>> backward(std::span<const Backward> queries);
 
-// Takes each table and probe from the queries that ran.
-std::vector<std::optional<Gradient>> backward(std::span<const Query> queries,
-                                              std::span<const Grads> grads);
+struct Update {
+  Table* table = nullptr;
+  Optimizer optimizer;
+  Gradient gradient;
+  bool restart = false;  // The state and the step count first go back to zero.
+};
 
 // Sets each table's optimizer, and steps it.
 void apply(std::span<const Update> updates);

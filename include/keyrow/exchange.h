@@ -17,7 +17,7 @@ std::size_t owner_of(Key key, std::size_t ranks);
 // turn, and in that a part for each table. Each distinct key is in it once.
 class Exchange {
  public:
-  // The queries' arrays must last until read() returns. Their probes are ignored.
+  // The queries' features and arrays must last until read() returns. Their probes are ignored.
   Exchange(std::span<const Query> queries, std::size_t ranks, bool training);
   Exchange(Exchange&&) noexcept;
   Exchange& operator=(Exchange&&) noexcept;
@@ -37,16 +37,13 @@ class Exchange {
   void read(std::span<const float> rows);
 
   // Message 4: a rank's part has a float for each table, which tells whether it has a gradient, and
-  // then the summed gradient of each key over the number of ranks.
-  [[nodiscard]] Buffer<float> gradients(std::span<const Grads> grads) const;
+  // then the summed gradient of each key over the number of ranks. There is one entry for each query,
+  // whose table and probe are ignored. The gradients of weights need no message, and are written here.
+  [[nodiscard]] Buffer<float> gradients(std::span<const Backward> queries) const;
 
   // The gradient of each of this rank's shards, unless no rank had one for that table.
   [[nodiscard]] std::vector<std::optional<Gradient>> backward(
       std::span<const float> gradients) const;
-
-  // As Table::backward_weights. It needs no message.
-  void backward_weights(std::size_t query, std::span<const float> grads,
-                        std::span<float> out) const;
 
  private:
   struct Impl;

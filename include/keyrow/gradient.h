@@ -11,7 +11,7 @@
 
 namespace keyrow {
 
-struct Reading;
+struct Internals;
 struct TableCore;
 
 enum class Pooling : std::uint8_t { sum, mean, max };
@@ -28,13 +28,15 @@ struct OutputGradient {
 // of all it needs: the caller may reuse the keys, offsets and weights.
 class Probe {
  public:
+  struct Record;
+
   // The number of keys in the call.
   [[nodiscard]] std::size_t size() const;
 
  private:
-  friend class Table;
+  friend Internals;
 
-  std::shared_ptr<const Reading> reading_;
+  std::shared_ptr<const Record> record_;
 };
 
 // The pending gradient of one table: a sum of the results of Table::backward. It is a value, and
@@ -63,7 +65,7 @@ class Gradient {
   Values values();
 
  private:
-  friend class Table;
+  friend Internals;
 
   std::shared_ptr<TableCore> table_;
   std::uint64_t numbering_ = 0;

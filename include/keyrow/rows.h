@@ -10,6 +10,9 @@
 
 namespace keyrow {
 
+template <class T>
+using View = std::span<const T>;
+
 // What a table knows of its keys beside their rows. Each array has one element a key.
 template <template <class> class Array>
 struct BasicUsage {
@@ -17,10 +20,9 @@ struct BasicUsage {
   Array<std::uint64_t> last_use;     // The clock of the last inserting call that held the key.
   Array<std::uint8_t> filter_flags;  // Ascend's filter flag, which keyrow only carries.
   Array<std::uint8_t> exported;      // Whether Which::fresh passes over the row.
-};
 
-template <class T>
-using View = std::span<const T>;
+  [[nodiscard]] BasicUsage<View> view() const { return {counters, last_use, filter_flags, exported}; }
+};
 
 // Rows to bring into a table. Each array but `keys` and `values` may be empty.
 struct RowsView {
@@ -50,10 +52,7 @@ struct Rows {
   BasicUsage<Buffer> waiting;
 
   [[nodiscard]] RowsView view() const {
-    const auto of = [](const BasicUsage<Buffer>& u) {
-      return BasicUsage<View>{u.counters, u.last_use, u.filter_flags, u.exported};
-    };
-    return {keys, values, state, step_count, of(usage), clock, waiting_keys, of(waiting)};
+    return {keys, values, state, step_count, usage.view(), clock, waiting_keys, waiting.view()};
   }
 };
 

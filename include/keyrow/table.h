@@ -42,6 +42,15 @@ struct ExportOptions {
 // `fresh` is the rows that no marking export gave and no restore brought.
 enum class Which : std::uint8_t { all, fresh };
 
+// What Table::replace does with more keys than max_rows.
+enum class Excess : std::uint8_t { refuse, evict };
+
+// What differs in a copy of a table.
+struct CopyOptions {
+  std::optional<Dtype> dtype = std::nullopt;
+  std::optional<Device> device = std::nullopt;
+};
+
 // Arrays of rows are flat and row-major. Any mix of calls from several threads is safe, and calls
 // that change nothing run side by side. A call that throws leaves the table as it was.
 //
@@ -104,9 +113,6 @@ class Table {
   // must keep the same state as the old one.
   void set_optimizer(const Optimizer& optimizer);
 
-  // Throws what set_optimizer and then apply would throw for these arguments.
-  void check_step(const Optimizer& optimizer, const Gradient& gradient) const;
-
   // Starts over with this optimizer. The given keys are inserted if absent, and get the given
   // state, laid out as in Rows. All other state is zero.
   void reset_optimizer(const Optimizer& optimizer, std::uint64_t step_count = 0,
@@ -124,10 +130,17 @@ class Table {
   // Makes these the only rows and waiting keys, with their usage and clock, and `seed` the seed of
   // later rows. Keys that stay keep their optimizer state; `rows.state` is ignored. Earlier probes
   // and gradients are refused from here on.
-  void replace(const RowsView& rows, std::uint64_t seed);
+  void replace(const RowsView& rows, std::uint64_t seed, Excess excess = Excess::refuse);
   void replace(std::span<const Key> keys, std::span<const float> values, std::uint64_t seed) {
     replace({.keys = keys, .values = values}, seed);
   }
+
+  // A table with the same keys, rows, state, usage and settings, which starts no chain of deltas.
+  // It takes little memory beyond its own.
+  [[nodiscard]] Table copy(const CopyOptions& options = {}) const;
+
+  // Makes `init` and `seed` those of later rows, and draws each present row again from them.
+  void reinitialize(const Initializer& init, std::uint64_t seed);
 
   // Writes everything, replaces the file atomically, and starts a chain of deltas. Meanwhile
   // calls that change the table wait, and the others go on.
@@ -140,7 +153,7 @@ class Table {
   void load_delta(const std::filesystem::path& path, const Progress& progress = nullptr);
 
  private:
-  [[nodiscard]] const Reading& reading_of(const Probe& probe) const;
+  friend Internals;
 
   std::shared_ptr<TableCore> core_;
 };

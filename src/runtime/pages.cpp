@@ -108,10 +108,6 @@ void Pages::grow(std::size_t bytes) {
   size_ = bytes;
 }
 
-void Pages::discard(std::size_t bytes) noexcept {
-  if (bytes >= huge_page) madvise(start_of(data_), bytes / huge_page * huge_page, MADV_DONTNEED);
-}
-
 void* Pages::release() {
   size_ = 0;
   return std::exchange(data_, nullptr);

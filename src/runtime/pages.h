@@ -19,9 +19,6 @@ class Pages {
   // Extends with zeros. The address changes, but the kernel moves page tables and copies no data.
   void grow(std::size_t bytes);
 
-  // Gives back the memory of about the first `bytes`, which must not be read again.
-  void discard(std::size_t bytes) noexcept;
-
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 

@@ -1,9 +1,14 @@
 #include "runtime/parallel.h"
 
+#include <fcntl.h>
 #include <omp.h>
 #include <pthread.h>
+#include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <cstdio>
+#include <cstring>
 
 #include "keyrow/runtime.h"
 #include "runtime/error.h"
@@ -18,8 +23,22 @@ constexpr std::size_t ranges_per_thread = 8;
 
 std::atomic<int> chosen_threads;
 
+// The process may have been forked before it loaded keyrow. The kernel keeps a flag for that, in
+// the seventh field after the name.
+bool was_forked() noexcept {
+  constexpr unsigned forked_without_exec = 0x40;
+  std::array<char, 512> line{};
+  const int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+  const bool has_line = read(file, line.data(), line.size() - 1) > 0;
+  close(file);
+  unsigned flags = 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote the number.
+  if (has_line) std::sscanf(std::strrchr(line.data(), ')'), ") %*s %*s %*s %*s %*s %*s %u", &flags);
+  return (flags & forked_without_exec) != 0;
+}
+
 // libgomp waits forever for its pool in a forked child, whichever library started the pool.
-std::atomic<bool> forked;
+std::atomic<bool> forked = was_forked();
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 }  // namespace

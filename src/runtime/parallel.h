@@ -19,7 +19,10 @@ void run_tasks(std::size_t count, std::size_t workers, Task run, const void* con
 // each time, and so finds its data in that thread's cache.
 template <class F>
 void parallel_workers(std::size_t count, std::size_t workers, const F& task) {
-  if (count == 1) return task(0, 0);
+  if (count <= 1 || workers == 1) {
+    for (std::size_t i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
   detail::run_tasks(
       count, workers,
       [](const void* f, std::size_t i, std::size_t worker) {
@@ -31,7 +34,6 @@ void parallel_workers(std::size_t count, std::size_t workers, const F& task) {
 // As parallel_workers, for tasks that may throw. The first to do so stops those not yet begun.
 template <class F>
 void parallel_fallible(std::size_t count, std::size_t workers, const F& task) {
-  if (count == 0) return;
   std::atomic<bool> stopped = false;
   std::exception_ptr failure;
   parallel_workers(count, workers, [&](std::size_t i, std::size_t worker) {

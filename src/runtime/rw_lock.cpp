@@ -1,13 +1,13 @@
 #include "runtime/rw_lock.h"
 
 #include <memory>
-#include <unordered_set>
+#include <set>
 
 namespace keyrow {
 
 struct RwLock::Registry {
   std::mutex mutex;
-  std::unordered_set<RwLock*> locks;
+  std::set<RwLock*> locks;  // In the order in which a call on several tables takes them.
 
   Registry() { pthread_atfork(before_fork, in_parent, in_child); }
 

@@ -18,9 +18,12 @@ class RwLock {
   ~RwLock();
 
   void lock() {
-    writers_.lock();
-    pthread_rwlock_wrlock(&lock_);
+    exclude_writers();
+    exclude_readers();
   }
+  // The two halves of lock(). To take several locks, do each half for all, in order of address.
+  void exclude_writers() { writers_.lock(); }
+  void exclude_readers() { pthread_rwlock_wrlock(&lock_); }
   void unlock() {
     pthread_rwlock_unlock(&lock_);
     writers_.unlock();

@@ -1,7 +1,9 @@
 #include "table/checks.h"
 
+#include <ranges>
 #include <utility>
 
+#include "pipeline/read.h"
 #include "runtime/error.h"
 
 namespace keyrow {
@@ -71,35 +73,52 @@ void check_accumulated(std::size_t terms, std::size_t sources) {
   }
 }
 
-void check_weight_gradients(const Reading& reading, std::size_t dim, std::span<const float> grads,
-                            std::span<float> out) {
-  check_size("grads", grads.size(), reading.outputs, dim);
-  if (!reading.weighted && reading.keys != 0) fail("probe must come from a pool with weights");
-  check_size("out", out.size(), reading.keys, 1);
+void check_query(const Query& query, std::size_t dim) {
+  if (query.mode > Pooling::max) fail("mode must be sum, mean or max");
+  std::size_t keys = 0;
+  std::size_t rows = 0;
+  for (const auto& [own, offsets, starts_only, weights, out] : query.features) {
+    check_batch("keys", keys += own.size());
+    if (weights) {
+      if (query.mode != Pooling::sum) fail("weights need mode \"sum\"");
+      check_size("weights", weights->size(), own.size(), 1);
+    }
+    if (offsets) {
+      if (!query.mode) fail("offsets need a mode to pool by");
+      if (offsets->empty() && !starts_only) {
+        fail("offsets is empty; it needs one entry more than there are bags");
+      }
+      if (offsets->empty() && !own.empty()) fail("offsets is empty, so the keys are in no bag");
+      check_size("out", out.rows * dim, bag_count(offsets->size(), starts_only), dim);
+    } else if (!query.mode || out.rows == 0) {
+      check_size("out", out.rows * dim, own.size(), dim);
+    } else if (own.size() % out.rows != 0) {
+      fail("{} keys do not make {} bags of one length", own.size(), out.rows);
+    }
+    check_batch("offsets", rows += out.rows);
+    if (out.stride < dim && out.rows > 1) {
+      fail("out has rows of {} floats, and a stride of {}", dim, out.stride);
+    }
+  }
+  if (!query.occurrences.empty()) check_size("occurrences", query.occurrences.size(), keys, 1);
 }
 
-std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
-                          std::size_t key_count) {
-  if (options.mode > Pooling::max) fail("mode must be sum, mean or max");
-  if (options.weights) {
-    if (options.mode != Pooling::sum) fail("weights need mode \"sum\"");
-    check_size("weights", options.weights->size(), key_count, 1);
+void check_backward(const Backward& query, const Probe::Record& record) {
+  if (query.grads.size() != record.features.size()) {
+    fail("grads must have one entry for each of {} features, got {}", record.features.size(),
+         query.grads.size());
   }
-  if (offset_count == 0 && !options.starts_only) {
-    fail("offsets is empty; it needs one entry more than there are bags");
+  for (const auto& [grads, bags] : std::views::zip(query.grads, record.features)) {
+    if (grads) check_size("grads", grads->rows * record.dim, bags.rows, record.dim);
   }
-  if (offset_count == 0 && key_count != 0) fail("offsets is empty, so the keys are in no bag");
-  const std::size_t bags = bag_count(offset_count, options.starts_only);
-  check_batch("offsets", bags);
-  return bags;
+  if (query.for_weights.empty()) return;
+  if (!record.weighted) fail("probe must come from a pool with weights");
+  check_size("out", query.for_weights.size(), record.keys, 1);
 }
 
-Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count,
-                                      bool starts_only) {
-  Buffer<std::uint32_t> copy(offsets.size() + (starts_only ? 1 : 0));
-  if (starts_only) copy[offsets.size()] = static_cast<std::uint32_t>(key_count);
+void check_offsets(std::span<const std::int64_t> offsets, std::size_t key_count, bool starts_only) {
   std::int64_t previous = 0;
-  for (std::size_t i = 0; i < offsets.size(); ++i) {
+  for (std::size_t i = 0; i < offsets.size(); previous = offsets[i++]) {
     const std::int64_t offset = offsets[i];
     if (i == 0 && offset != 0) fail("offsets must start at 0, got {}", offset);
     if (offset < previous) {
@@ -108,13 +127,10 @@ Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std
     if (std::cmp_greater(offset, key_count)) {
       fail("offsets[{}] is {}, past the {} keys", i, offset, key_count);
     }
-    copy[i] = static_cast<std::uint32_t>(offset);
-    previous = offset;
   }
   if (!starts_only && std::cmp_not_equal(previous, key_count)) {
     fail("offsets must end at the number of keys, {}, got {}", key_count, previous);
   }
-  return copy;
 }
 
 }  // namespace keyrow

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "table/store.h"
+#include "keyrow/collection.h"
 
 namespace keyrow {
 
@@ -29,19 +29,15 @@ void check_room(std::size_t rows, std::size_t added);
 
 void check_accumulated(std::size_t terms, std::size_t sources);
 
-void check_weight_gradients(const Reading& reading, std::size_t dim, std::span<const float> grads,
-                            std::span<float> out);
-
 constexpr std::size_t bag_count(std::size_t offset_count, bool starts_only) {
   return offset_count - (starts_only || offset_count == 0 ? 0 : 1);
 }
 
-// Returns the number of bags, and reads no array.
-std::size_t check_pooling(const PoolOptions& options, std::size_t offset_count,
-                          std::size_t key_count);
+// These two read no array.
+void check_query(const Query& query, std::size_t dim);
+void check_backward(const Backward& query, const Probe::Record& record);
 
-// The kernels get a copy, so another thread cannot move an offset after it was checked.
-Buffer<std::uint32_t> checked_offsets(std::span<const std::int64_t> offsets, std::size_t key_count,
-                                      bool starts_only);
+// The offsets are in main memory.
+void check_offsets(std::span<const std::int64_t> offsets, std::size_t key_count, bool starts_only);
 
 }  // namespace keyrow

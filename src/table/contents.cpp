@@ -1,4 +1,5 @@
 // Moves a table's contents out and in as arrays, with their history, on any device.
+#include "pipeline/edit.h"
 #include "table/checks.h"
 #include "table/core.h"
 #include "table/settings.h"
@@ -7,62 +8,78 @@
 namespace keyrow {
 namespace {
 
-bool any_row(const RowInfo&) { return true; }
+// A copy holds only so much of a table's contents beside the two tables.
+constexpr std::size_t copy_rows = std::size_t{1} << 16;
+constexpr std::size_t copy_bytes = std::size_t{4} << 20;
 
-void copy_usage(const Listing& listing, std::span<const Row> rows, Buffer<Key>& keys,
-                BasicUsage<Buffer>& usage) {
-  const std::size_t n = rows.size();
-  keys = Buffer<Key>(n);
-  usage = {Buffer<std::uint64_t>(n), Buffer<std::uint64_t>(n), Buffer<std::uint8_t>(n),
-           Buffer<std::uint8_t>(n)};
-  for (std::size_t i = 0; i < n; ++i) {
-    const RowInfo& info = listing.infos[rows[i]];
-    keys[i] = info.key;
-    usage.counters[i] = info.counter;
-    usage.last_use[i] = info.last_use;
-    usage.filter_flags[i] = info.filtered;
-    usage.exported[i] = info.exported;
-  }
-}
-
-// Also lists the exported rows in `rows`.
+// Also lists the exported rows in `slots`.
 Rows export_from(const TableCore& core, Which which, const ExportOptions& options,
-                 std::vector<Row>& rows) {
+                 Buffer<Slot>& slots) {
   const Store& store = *core.store;
-  const Listing listing = store.list(List::rows);
-  rows = listing.select([&](const RowInfo& info) { return which == Which::all || !info.exported; });
-  const auto copy_of = [&](Matrix matrix, std::size_t width) {
-    Buffer<float> copy(rows.size() * width);
-    if (!copy.empty()) store.gather(matrix, rows, copy);
+  const auto listing = pipeline::list(store, store.keys);
+  slots = listing.slots(which == Which::fresh);
+  const auto copy_of = [&](Source from, bool wanted) {
+    Buffer<float> copy(wanted ? slots.size() * from.stride : 0);
+    if (wanted) pipeline::gather(store, from, slots, {copy.data(), from.stride});
     return copy;
   };
-  const StateLayout layout = state_layout(store.options());
-  Rows out{.values = copy_of(Matrix::values, options.values ? core.dim : 0),
-           .state = copy_of(Matrix::state, options.state ? layout.width(core.dim) : 0),
+  const auto waiting = pipeline::list(store, store.waiting);
+  const Buffer<Slot> waiting_slots = waiting.slots();
+  const StateLayout layout = state_layout(store.options);
+  Rows out{.keys = listing.keys(slots),
+           .values = copy_of(store.values(), options.values),
+           .state = copy_of(store.state(), options.state),
            .state_slots = layout.slots.size(),
            .step_count = core.step_count,
            .state_columns = layout.columns(core.dim),
-           .clock = store.clock()};
-  from_stored(out.state, core.dim, store.options());
-  copy_usage(listing, rows, out.keys, out.usage);
-  const Listing waiting = store.list(List::waiting);
-  copy_usage(waiting, waiting.select(any_row), out.waiting_keys, out.waiting);
+           .usage = listing.usage(slots),
+           .clock = store.clock,
+           .waiting_keys = waiting.keys(waiting_slots),
+           .waiting = waiting.usage(waiting_slots)};
+  from_stored(out.state, core.dim, store.options);
   return out;
+}
+
+// Loads the keys of one of a store's maps into another store, a few at a time.
+void copy_map(const Store& from, const SlotMap& map, Store& to) {
+  const auto listing = pipeline::list(from, map);
+  const Buffer<Slot> all = listing.slots();
+  const std::size_t row_bytes = std::max(from.arrays[0].row_bytes(), from.arrays[1].row_bytes());
+  const std::size_t most = std::min(copy_rows, copy_bytes / row_bytes);
+  Buffer<std::byte> values(std::min(most, all.size()) * row_bytes);
+  Buffer<std::byte> state(values.size());
+  for (std::size_t at = 0; at < all.size(); at += most) {
+    const auto slots = std::span(all).subspan(at, std::min(most, all.size() - at));
+    const Buffer<Key> keys = listing.keys(slots);
+    const auto usage = listing.usage(slots);
+    const auto rows_of = [&](Source array, std::span<std::byte> scratch) {
+      return Source{pipeline::packed(from, array, slots, scratch).data(), array.stride, array.dtype};
+    };
+    pipeline::Contents part{.options = to.options};
+    if (&map == &from.waiting) {
+      part.rows = {.waiting_keys = keys, .waiting = usage.view()};
+    } else {
+      part.rows = {.keys = keys, .usage = usage.view()};
+      part.values = rows_of(from.values(), values);
+      if (!from.state_is_zero) part.state = rows_of(from.state(), state);
+    }
+    pipeline::load(to, part);
+  }
 }
 
 }  // namespace
 
 Rows Table::export_rows(const ExportOptions& options) const {
   const std::shared_lock reading(core_->lock);
-  std::vector<Row> rows;
-  return export_from(*core_, Which::all, options, rows);
+  Buffer<Slot> slots;
+  return export_from(*core_, Which::all, options, slots);
 }
 
 Rows Table::export_rows(Which which, const ExportOptions& options) {
-  std::vector<Row> rows;
+  Buffer<Slot> slots;
   Rows out;
-  core_->lock.read_then_write([&] { out = export_from(*core_, which, options, rows); },
-                              [&] { core_->store->mark_exported(rows); });
+  core_->lock.read_then_write([&] { out = export_from(*core_, which, options, slots); },
+                              [&] { pipeline::mark_exported(*core_->store, slots); });
   out.usage.exported = {};  // So that a table which restores them counts none as fresh.
   return out;
 }
@@ -74,31 +91,59 @@ void Table::restore(const RowsView& given) {
   const std::vector<std::uint8_t> ones(rows.usage.exported.empty() ? rows.keys.size() : 0, 1);
   if (!ones.empty()) rows.usage.exported = ones;
   core_->write([&] {
-    const TableOptions& options = core_->store->options();
+    const TableOptions& options = core_->store->options;
     check_no_padding(options, rows.keys);
     if (!rows.state.empty()) {
       check_size("state", rows.state.size(), rows.keys.size(), state_layout(options).width(dim()));
     }
-    core_->store->put(rows);
+    pipeline::put(*core_->store, rows);
     if (!rows.state.empty()) core_->step_count = std::max(core_->step_count, rows.step_count);
   });
 }
 
-void Table::replace(const RowsView& rows, std::uint64_t seed) {
+void Table::replace(const RowsView& rows, std::uint64_t seed, Excess excess) {
   check_rows(rows, dim());
   core_->write([&] {
-    Overlay contents{
-        .options = core_->store->options(), .rows = rows, .values = {rows.values.data()}};
+    pipeline::Contents contents{
+        .options = core_->store->options, .rows = rows, .values = {rows.values.data()}};
     contents.options.seed = seed;
     check_history(contents.options, rows);
     std::unique_ptr<Store> fresh = make_store(dim(), contents.options);
-    fresh->overlay(contents);
-    if (const auto limit = contents.options.max_rows; limit && fresh->size() > *limit) {
-      fail("keys has {} distinct keys, and max_rows is {}", fresh->size(), *limit);
+    pipeline::load(*fresh, contents);
+    const std::size_t limit = contents.options.max_rows.value_or(max_table_rows);
+    if (excess == Excess::refuse && fresh->size() > limit) {
+      fail("keys has {} distinct keys, and max_rows is {}", fresh->size(), limit);
     }
-    fresh->succeed(*core_->store);
+    pipeline::evict_excess(*fresh);
+    pipeline::succeed(*fresh, *core_->store);
     core_->store = std::move(fresh);
     core_->numbering = TableCore::next_numbering();
+  });
+}
+
+Table Table::copy(const CopyOptions& changes) const {
+  const std::shared_lock reading(core_->lock);
+  const Store& from = *core_->store;
+  TableOptions options = from.options;
+  options.dtype = changes.dtype.value_or(options.dtype);
+  options.device = changes.device.value_or(options.device);
+  Table other(dim(), options);
+  Store& to = *other.core_->store;
+  pipeline::reserve(to, from.size());
+  copy_map(from, from.keys, to);
+  copy_map(from, from.waiting, to);
+  to.clock = from.clock;
+  other.core_->step_count = core_->step_count;
+  other.core_->read_only = core_->read_only;
+  return other;
+}
+
+void Table::reinitialize(const Initializer& init, std::uint64_t seed) {
+  core_->write([&] {
+    TableOptions options = core_->store->options;
+    options.init = init;
+    validate(dim(), options);
+    pipeline::redraw(*core_->store, init, seed);
   });
 }
 

@@ -4,9 +4,10 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "pipeline/transfer.h"
 #include "runtime/error.h"
 #include "runtime/rw_lock.h"
-#include "table/store.h"
+
 
 namespace keyrow {
 
@@ -28,27 +29,20 @@ struct TableCore {
     check_writable();
     const std::unique_lock writing(lock);
     change();
+    note_write();
+  }
+
+  void note_write() {
     if (chain) chain->written = true;
   }
 
-  // Calls forward(options) under the lock that it needs, and returns its reading.
-  std::shared_ptr<Reading> read(auto options, const auto& forward) {
-    std::unique_lock alone(lock, std::defer_lock);
-    std::shared_lock shared(lock, std::defer_lock);
-    options.insert = options.insert && !read_only;
-    options.insert ? alone.lock() : shared.lock();
-    std::shared_ptr<Reading> reading = forward(options);
-    reading->numbering = numbering;
-    return reading;
-  }
-
   void join_chain(const Link& link) {
-    store->mark_saved();
-    chain = {.link = link, .clock = store->clock()};
+    pipeline::mark_saved(*store);
+    chain = {.link = link, .clock = store->clock};
   }
 
   [[nodiscard]] bool equals_last_file() const {
-    return chain && !chain->written && chain->clock == store->clock();
+    return chain && !chain->written && chain->clock == store->clock;
   }
 
   void check_writable() const {
@@ -69,8 +63,18 @@ struct TableCore {
   RwLock lock;
   std::unique_ptr<Store> store;
   std::uint64_t step_count = 0;
-  std::uint64_t numbering = next_numbering();  // Changes when all keys get other row numbers.
+  std::uint64_t numbering = next_numbering();  // Changes when all keys get other slots.
   std::optional<Chain> chain;
+};
+
+// The private members of the public classes.
+struct Internals {
+  static const std::shared_ptr<TableCore>& core(const Table& table) { return table.core_; }
+  static auto& record(auto& probe) { return probe.record_; }
+  static Gradient gradient(const Table& table, std::shared_ptr<Gradient::Part> part,
+                           std::size_t terms);
+  static std::span<const std::shared_ptr<Gradient::Part>> parts(const Gradient& gradient,
+                                                                const TableCore& core);
 };
 
 }  // namespace keyrow

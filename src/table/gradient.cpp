@@ -1,5 +1,6 @@
 #include "keyrow/gradient.h"
 
+#include "pipeline/backward.h"
 #include "table/core.h"
 
 namespace keyrow {
@@ -22,15 +23,53 @@ void Gradient::coalesce() {
   if (parts_.empty()) return;
   const std::shared_lock reading(table_->lock);
   table_->check_numbering("gradient", numbering_);
-  parts_ = {table_->store->coalesce(parts_)};
+  const SlotMap& map = table_->store->keys;
+  if (parts_.size() == 1 && parts_[0]->coalesced && parts_[0]->epoch == map.epoch()) return;
+  const auto sums = std::make_shared<Part>();
+  on_device(table_->device, [&](Queue& queue) {
+    pipeline::join(queue, std::array{pipeline::Accumulated{&map, table_->dim, parts_, sums.get()}});
+    sums->group.reset();  // Its slots would not outlast the old part.
+    pipeline::sum_by_slot(queue, std::make_shared<Arena>(),
+                          std::array{pipeline::Summand{sums.get(), table_->dim, map.capacity(), true}});
+  });
+  parts_ = {sums};
 }
 
 Gradient::Values Gradient::values() {
   coalesce();
   if (parts_.empty()) return {};
-  const std::shared_lock reading(table_->lock);
-  const std::span<float> values = table_->store->own_values(parts_[0]);
-  return {.values = values, .owner = parts_[0], .device = table_->device};
+  const std::size_t dim = table_->dim;
+  std::shared_ptr<Part> own = parts_[0].use_count() == 1 ? parts_[0] : nullptr;
+  std::size_t rows = 0;
+  on_device(table_->device, [&](Queue& queue) {
+    rows = queue.fetch(parts_[0]->terms.count);
+    if (own) return;
+    own = std::make_shared<Part>(*parts_[0]);
+    own->memory[1] = std::make_shared<Arena>();
+    const Target copy{own->memory[1]->take<float>(queue, rows * dim), dim};
+    queue.launch_one<Move>(Copy{.count = {rows}, .dim = dim, .from = own->values, .to = copy});
+    own->values = copy;
+  });
+  parts_[0] = own;
+  return {.values = {static_cast<float*>(const_cast<void*>(own->values.data)), rows * dim},
+          .owner = own,
+          .device = table_->device};
+}
+
+Gradient Internals::gradient(const Table& table, std::shared_ptr<Gradient::Part> part,
+                             std::size_t terms) {
+  Gradient gradient;
+  gradient.table_ = table.core_;
+  gradient.numbering_ = table.core_->numbering;
+  gradient.terms_ = terms;
+  gradient.parts_.push_back(std::move(part));
+  return gradient;
+}
+
+std::span<const std::shared_ptr<Gradient::Part>> Internals::parts(const Gradient& gradient,
+                                                                  const TableCore& core) {
+  if (!gradient.parts_.empty()) core.check_numbering("gradient", gradient.numbering_);
+  return gradient.parts_;
 }
 
 }  // namespace keyrow

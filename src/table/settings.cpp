@@ -154,13 +154,6 @@ Step step_for(const Optimizer& optimizer, std::uint64_t t) {
                     optimizer);
 }
 
-Step step_for(const TableOptions& options, std::uint64_t t) {
-  if (!options.optimizer) {
-    fail<std::logic_error>("this table has no optimizer; give it one to train it");
-  }
-  return step_for(*options.optimizer, t);
-}
-
 StateLayout state_layout(const Optimizer& optimizer) {
   return std::visit(
       []<class Formula>(const Formula&) {

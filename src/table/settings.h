@@ -16,8 +16,6 @@ Draw draw_for(const Initializer& init);
 
 // The formula of step t, which counts from 1.
 Step step_for(const Optimizer& optimizer, std::uint64_t t);
-// Throws if the table has no optimizer.
-Step step_for(const TableOptions& options, std::uint64_t t);
 
 StateLayout state_layout(const TableOptions& options);
 Dtype stored_state_dtype(const TableOptions& options);

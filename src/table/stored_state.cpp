@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "runtime/parallel.h"
-#include "table/plan.h"
 #include "table/settings.h"
 
 namespace keyrow {
@@ -17,7 +16,7 @@ void map_roots(std::span<float> state, std::size_t dim, const TableOptions& opti
                const auto& map) {
   if (!has_roots(options)) return;
   const auto slots = state_layout(options).slots;
-  parallel_for(state.size() / dim, plan_for(Operation::fill, dim).grain,
+  parallel_for(state.size() / dim, (16384 / dim) + 1,
                [&](std::size_t begin, std::size_t end) {
                  for (std::size_t i = begin; i < end; ++i) {
                    if (!slots[i % slots.size()].squared) continue;

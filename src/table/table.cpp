@@ -1,20 +1,25 @@
-// Making a table, reading it and editing it: checks and locking, on any device.
+// Making a table, reading it and editing it. A lookup or pool is a call on a group of one.
 #include "keyrow/table.h"
 
 #include <atomic>
 
+#include "pipeline/edit.h"
 #include "runtime/digest.h"
 #include "table/checks.h"
-#include "table/core.h"
+#include "table/group.h"
 #include "table/settings.h"
 
 namespace keyrow {
 namespace {
 
-void check_lookup(std::span<const Key> keys, const LookupOptions& options) {
-  check_batch("keys", keys.size());
-  if (!options.occurrences.empty())
-    check_size("occurrences", options.occurrences.size(), keys.size(), 1);
+// The rows that `out` has room for, which must be `rows`.
+Output dense(std::span<float> out, std::size_t rows, std::size_t dim) {
+  check_size("out", out.size(), rows, dim);
+  return {out.data(), rows, dim};
+}
+
+Query query_for(Table& table, const Feature& feature, const LookupOptions& options) {
+  return {&table, {&feature, 1}, std::nullopt, options.insert, options.probe, options.occurrences};
 }
 
 }  // namespace
@@ -41,7 +46,7 @@ bool Table::read_only() const { return core_->read_only; }
 
 TableOptions Table::options() const {
   const std::shared_lock reading(core_->lock);
-  return core_->store->options();
+  return core_->store->options;
 }
 
 std::size_t Table::size() const {
@@ -60,53 +65,50 @@ std::uint64_t Table::step_count() const {
 }
 
 void Table::lookup(std::span<const Key> keys, std::span<float> out, const LookupOptions& options) {
-  check_lookup(keys, options);
-  check_size("out", out.size(), keys.size(), dim());
-  auto reading =
-      core_->read(options, [&](const auto& as) { return core_->store->lookup(keys, out, as); });
-  if (options.probe != nullptr) options.probe->reading_ = std::move(reading);
+  check_batch("keys", keys.size());
+  const Feature feature{.keys = keys, .out = dense(out, keys.size(), dim())};
+  forward(std::array{query_for(*this, feature, options)});
 }
 
 void Table::read(std::span<const Key> keys, const std::function<void(const RowSource&)>& use,
                  const LookupOptions& options) {
-  check_lookup(keys, options);
-  auto reading =
-      core_->read(options, [&](const auto& as) { return core_->store->read(keys, use, as); });
-  if (options.probe != nullptr) options.probe->reading_ = std::move(reading);
+  const Feature feature{.keys = keys, .out = {nullptr, keys.size(), dim()}};
+  forward_in_place(query_for(*this, feature, options), use);
 }
 
 void Table::pool(std::span<const Key> keys, std::span<const std::int64_t> offsets,
                  std::span<float> out, const PoolOptions& options) {
-  check_batch("keys", keys.size());
-  check_size("out", out.size(), check_pooling(options, offsets.size(), keys.size()), dim());
-  auto reading = core_->read(
-      options, [&](const auto& as) { return core_->store->pool(keys, offsets, out, as); });
-  if (options.probe != nullptr) options.probe->reading_ = std::move(reading);
+  const std::size_t bags = bag_count(offsets.size(), options.starts_only);
+  const Feature feature{keys, offsets, options.starts_only, options.weights, {out.data(), bags, dim()}};
+  const Query query{this, {&feature, 1}, options.mode, options.insert, options.probe};
+  check_query(query, dim());
+  check_size("out", out.size(), bags, dim());
+  forward({&query, 1});
 }
 
 void Table::contains(std::span<const Key> keys, std::span<bool> out) const {
   check_batch("keys", keys.size());
   check_size("out", out.size(), keys.size(), 1);
   const std::shared_lock reading(core_->lock);
-  core_->store->contains(keys, out);
+  pipeline::contains(*core_->store, keys, out);
 }
 
 void Table::assign(std::span<const Key> keys, std::span<const float> values) {
   const RowsView rows{.keys = keys, .values = values};
   check_rows(rows, dim());
-  core_->write([&] { core_->store->put(rows); });
+  core_->write([&] { pipeline::put(*core_->store, rows); });
 }
 
 std::size_t Table::erase(std::span<const Key> keys) {
   check_batch("keys", keys.size());
   std::size_t erased = 0;
-  core_->write([&] { erased = core_->store->erase(keys); });
+  core_->write([&] { erased = pipeline::erase(*core_->store, keys); });
   return erased;
 }
 
 std::size_t Table::expire(std::uint64_t calls) {
   std::size_t erased = 0;
-  core_->write([&] { erased = core_->store->expire(calls); });
+  core_->write([&] { erased = pipeline::expire(*core_->store, calls); });
   return erased;
 }
 

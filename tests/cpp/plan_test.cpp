@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "helpers.h"
-#include "table/cpu/kernels.h"
+#include "cpu/kernels.h"
 #include "table/settings.h"
 
 namespace keyrow::test {
@@ -16,7 +16,7 @@ Floats run_kernels(const Plan& plan) {
   const std::size_t size = count * plan.dim;
   const Floats source = random.floats(size);
   const Floats weights = random.floats(count);
-  std::vector<Row> rows(count);
+  std::vector<Slot> rows(count);
   std::iota(rows.rbegin(), rows.rend(), 0);
   const std::vector<std::uint32_t> starts{0, 0, 1, 20, count};
   const Segments segments{.source = {source.data()},
@@ -32,7 +32,7 @@ Floats run_kernels(const Plan& plan) {
   kernels.sum(plan, segments, 0, 4, false, part(2));
   kernels.max(plan, segments, 0, 4, part(3), nullptr);
   kernels.dot(plan, segments, 0, 4, source.data(), part(4));
-  std::vector<RowInfo> infos(count);
+  std::vector<SlotInfo> infos(count);
   const cpu::Batch batch{
       .rows = rows.data(), .count = count, .known = count, .grads = source.data()};
   const auto update = [&](const Optimizer& optimizer, Dtype dtype, std::size_t at) {

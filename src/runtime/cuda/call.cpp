@@ -111,37 +111,19 @@ bool Call::is_on_gpu(const void* address) {
   return device.is_gpu();
 }
 
-const void* Call::input_bytes(std::span<const std::byte> array) {
-  if (array.empty()) return nullptr;
-  if (is_on_gpu(array.data())) return array.data();
-  void* const place =
-      staged_.emplace_back(Staged{take<std::byte>(array.size()).owner}).memory.get();
-  copy_bytes(place, array.data(), array.size());
-  return place;
-}
-
-void* Call::output_bytes(std::span<std::byte> array) {
-  if (array.empty()) return nullptr;
-  if (is_on_gpu(array.data())) return array.data();
-  return staged_.emplace_back(Staged{take<std::byte>(array.size()).owner, array}).memory.get();
-}
-
-void Call::finish() {
-  for (const auto& [memory, back_to] : std::exchange(staged_, {})) {
-    copy_bytes(back_to.data(), memory.get(), back_to.size());
-  }
-}
-
 void Call::copy_bytes(void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   driver().copy(to, from, bytes, stream_);
   if (driver().locate(to).pinned || driver().locate(from).pinned) wait();
 }
 
+std::size_t Call::most_blocks() const {
+  return context_.gpu.multiprocessors * blocks_per_multiprocessor;
+}
+
 void Call::launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument) {
   if (threads == 0) return;
-  const std::size_t blocks = std::min((threads + block_threads - 1) / block_threads,
-                                      context_.gpu.multiprocessors * blocks_per_multiprocessor);
+  const std::size_t blocks = std::min((threads + block_threads - 1) / block_threads, most_blocks());
   driver().launch(kernel, static_cast<unsigned>(blocks), argument, stream_);
 }
 

@@ -9,10 +9,6 @@
 
 namespace keyrow::cuda {
 
-// The kernel whose argument is a K. kernel.h defines it for each K.
-template <class K>
-Kernel kernel_of();
-
 // Throws, with the reason, unless the device is a GPU that can be used.
 const Gpu& gpu_of(Device device);
 
@@ -40,19 +36,8 @@ class Call {
     return {take_bytes(count, sizeof(T), true), count};
   }
 
-  // A caller's array may be in main memory or on this GPU. Each of these gives its place on the
-  // GPU.
+  // Throws if the address is on another GPU.
   bool is_on_gpu(const void* address);
-  template <class T>
-  const T* input(std::span<const T> array) {
-    return static_cast<const T*>(input_bytes(std::as_bytes(array)));
-  }
-  // One in main memory is written by finish().
-  template <class T>
-  T* output(std::span<T> array) {
-    return static_cast<T*>(output_bytes(std::as_writable_bytes(array)));
-  }
-  void finish();
 
   // Between any two places. With main memory on either side, that side is done on return.
   template <class T>
@@ -64,11 +49,9 @@ class Call {
     if (count != 0) driver().clear(to, count * sizeof(T), stream_);
   }
 
+  // The most blocks that a launch is worth.
+  [[nodiscard]] std::size_t most_blocks() const;
   // A kernel may get fewer threads than asked for, and must loop over the rest.
-  template <class K>
-  void launch(std::size_t threads, const K& argument) {
-    launch(kernel_of<K>(), threads, std::as_bytes(std::span(&argument, 1)));
-  }
   void launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument);
 
   // Notes a word that the work so far leaves on the GPU. confirm() waits once for all such words,
@@ -87,14 +70,7 @@ class Call {
     void* before;
   };
 
-  struct Staged {
-    std::shared_ptr<void> memory;
-    std::span<std::byte> back_to;
-  };
-
   std::shared_ptr<void> take_bytes(std::size_t count, std::size_t size, bool lasting);
-  const void* input_bytes(std::span<const std::byte> array);
-  void* output_bytes(std::span<std::byte> array);
   void copy_bytes(void* to, const void* from, std::size_t bytes);
   void wait();
 
@@ -102,7 +78,6 @@ class Call {
   std::unique_lock<std::recursive_mutex> turn_;
   Stream stream_;
   Selected selected_;
-  std::vector<Staged> staged_;
   std::vector<std::function<void(std::uint32_t)>> judges_;
 };
 

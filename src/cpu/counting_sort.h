@@ -1,0 +1,44 @@
+// One stable pass of a radix sort.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+namespace keyrow::cpu {
+
+// Calls step(Count, i) over [begin, end), where Count is 8 for as long as that fits and then 1.
+// A step does all its loads before its stores: where a store's address is itself loaded, virtual
+// machines commonly make later loads wait for it.
+template <class F>
+[[gnu::always_inline]] inline void in_steps(std::size_t begin, std::size_t end, const F& step) {
+  for (; begin + 8 <= end; begin += 8) step(std::make_index_sequence<8>{}, begin);
+  for (; begin < end; ++begin) step(std::make_index_sequence<1>{}, begin);
+}
+
+// each_run(visit) gives the items, by calls of visit(count, item_at). They go to `out` in the order
+// of digit_of(item), and `ends` gets where each digit's items end.
+template <class Item, class DigitOf>
+void counting_sort(const auto& each_run, DigitOf digit_of, std::span<std::uint32_t> ends, Item* out) {
+  std::ranges::fill(ends, 0);
+  std::uint32_t* const next = ends.data();
+  each_run([=](std::size_t count, auto item_at) {
+    in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+      const std::size_t digits[] = {digit_of(item_at(i + K))...};
+      (++next[digits[K]], ...);
+    });
+  });
+  std::uint32_t total = 0;
+  for (std::uint32_t& count : ends) total += std::exchange(count, total);
+  each_run([=](std::size_t count, auto item_at) {
+    in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+      const Item items[] = {item_at(i + K)...};
+      const std::size_t digits[] = {digit_of(items[K])...};
+      const std::uint32_t places[] = {next[digits[K]]++...};
+      ((out[places[K]] = items[K]), ...);
+    });
+  });
+}
+
+}  // namespace keyrow::cpu

@@ -1,0 +1,135 @@
+// Finds, inserts and erases keys a block at a time, so that many cache misses are in flight at
+// once.
+#include "cpu/kernels/target.h"
+
+namespace keyrow::cpu::KEYROW_TARGET {
+namespace {
+
+constexpr std::size_t block = 512;
+constexpr std::size_t ahead = 32;
+
+// A bit for each entry that holds the key. That may be a free entry, after all those in use.
+KEYROW_INLINE unsigned entries_with(const Bucket& bucket, Key key) {
+  const auto words = reg::load<8>(reinterpret_cast<const std::int64_t*>(&bucket));
+  return static_cast<unsigned>(to_bits(words == key)) & ((1U << Bucket::entries) - 1);
+}
+
+// The key's slot if it is in this bucket, else absent_slot.
+KEYROW_INLINE Slot match(const Bucket& bucket, Key key) {
+  const unsigned hits = entries_with(bucket, key);
+  // With no hit this reads the last entry and masks it away, which spares a branch.
+  const Slot slot = bucket.slots[std::countr_zero(hits | (1U << (Bucket::entries - 1)))];
+  return slot & -static_cast<Slot>(hits != 0);
+}
+
+// Calls visit(i, home) for each of at most `block` keys, with the home bucket fetched ahead.
+template <class KeyAt, class Visit>
+KEYROW_INLINE void each_home(const Buckets& buckets, std::size_t count, const KeyAt& key_at,
+                             const Visit& visit) {
+  std::size_t homes[block];
+  const auto fetch = [&](std::size_t i) KEYROW_LAMBDA {
+    homes[i] = buckets.home(key_at(i));
+    __builtin_prefetch(&buckets.at[homes[i]]);
+  };
+  std::size_t i = 0;
+  for (; i < std::min(count, ahead); ++i) fetch(i);
+  for (i = 0; i + ahead < count; ++i) {
+    fetch(i + ahead);
+    visit(i, homes[i]);
+  }
+  for (; i < count; ++i) visit(i, homes[i]);
+}
+
+// Lists the positions at which `values` equals `wanted`, and returns their number.
+template <class T>
+KEYROW_INLINE std::size_t positions_of(T wanted, const T* values, std::size_t count,
+                                       std::uint32_t* out) {
+  std::size_t found = 0;
+  for (std::size_t at = 0; at < count; at += 32) {
+    const auto lanes = reg::load<32>(values + at, count - at)
+                           .with_mask(reg::predicate<sizeof(T), 32>::lowest(count - at));
+    for (auto bits = to_bits(lanes == wanted); bits != 0; bits &= bits - 1) {
+      out[found++] = static_cast<std::uint32_t>(at + std::countr_zero(bits));
+    }
+  }
+  return found;
+}
+
+KEYROW_INLINE Slot follow(const Buckets& buckets, std::size_t at, Key key) {
+  // After erasures each bucket of a tiny index may have been passed, so one lap is the limit.
+  for (std::size_t left = buckets.part_mask + 1;; at = buckets.next(at)) {
+    const Slot slot = match(buckets.at[at], key);
+    // One branch for all three. NOLINTNEXTLINE(bugprone-signed-bitwise)
+    if ((slot != absent_slot) | (buckets.at[at].passed == 0) | (--left == 0)) return slot;
+  }
+}
+
+// Calls visit(i, home) for any number of keys.
+template <class Visit>
+KEYROW_INLINE void each_key(const Buckets& buckets, const Key* keys, std::size_t count,
+                            const Visit& visit) {
+  for (std::size_t start = 0; start < count; start += block) {
+    each_home(
+        buckets, std::min(block, count - start),
+        [&](std::size_t i) KEYROW_LAMBDA { return keys[start + i]; },
+        [&](std::size_t i, std::size_t home) KEYROW_LAMBDA { visit(start + i, home); });
+  }
+}
+
+}  // namespace
+
+std::size_t find(const Buckets& index, const Key* keys, std::size_t count, Slot* slots) {
+  const Buckets buckets = index;
+  std::size_t absent = 0;
+  for (std::size_t start = 0; start < count; start += block) {
+    const std::size_t size = std::min(block, count - start);
+    const Key* const key = keys + start;
+    Slot* const slot = slots + start;
+
+    // The few keys that may lie past their home wait for a second pass, to keep this one straight.
+    std::uint8_t waits[block];
+    each_home(
+        buckets, size, [&](std::size_t i) KEYROW_LAMBDA { return key[i]; },
+        [&](std::size_t i, std::size_t home) KEYROW_LAMBDA {
+          const Bucket& bucket = buckets.at[home];
+          const Slot found = match(bucket, key[i]);
+          waits[i] = static_cast<std::uint8_t>((found == absent_slot) & (bucket.passed != 0));
+          slot[i] = found;
+        });
+    std::uint32_t waiting[block];
+    const std::size_t waiting_count = positions_of<std::uint8_t>(1, waits, size, waiting);
+
+    const auto after_home = [&](std::size_t w) KEYROW_LAMBDA {
+      return buckets.next(buckets.home(key[waiting[w]]));
+    };
+    for (std::size_t w = 0; w < waiting_count; ++w) __builtin_prefetch(&buckets.at[after_home(w)]);
+    for (std::size_t w = 0; w < waiting_count; ++w) {
+      slot[waiting[w]] = follow(buckets, after_home(w), key[waiting[w]]);
+    }
+    reg::each_register<Slot>(size, [&](std::size_t at, auto mask) KEYROW_LAMBDA {
+      absent += count_true(reg::load(slot + at, mask) == absent_slot);
+    });
+  }
+  return absent;
+}
+
+void insert(const Buckets& index, const Key* keys, std::size_t count, const Slot* slots) {
+  const Buckets buckets = index;
+  each_key(buckets, keys, count, [&](std::size_t i, std::size_t home) KEYROW_LAMBDA {
+    buckets.place(home, keys[i], slots[i]);
+  });
+}
+
+void erase(const Buckets& index, const Key* keys, std::size_t count) {
+  const Buckets buckets = index;
+  each_key(buckets, keys, count, [&](std::size_t i, std::size_t at) KEYROW_LAMBDA {
+    for (;; at = buckets.next(at)) {
+      Bucket& bucket = buckets.at[at];
+      const unsigned entry = std::countr_zero(entries_with(bucket, keys[i]));
+      if (entry < bucket.used) return bucket.remove(entry);
+      --bucket.passed;
+    }
+  });
+}
+
+}  // namespace keyrow::cpu::KEYROW_TARGET

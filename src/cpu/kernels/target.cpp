@@ -1,0 +1,19 @@
+#include "cpu/kernels/target.h"
+
+namespace keyrow::cpu {
+
+// The build names this object after the instruction set.
+extern const Kernels KEYROW_KERNELS;
+const Kernels KEYROW_KERNELS = {
+    .find = KEYROW_TARGET::find,
+    .insert = KEYROW_TARGET::insert,
+    .erase = KEYROW_TARGET::erase,
+    .copy = KEYROW_TARGET::copy,
+    .fill = KEYROW_TARGET::fill,
+    .sum = KEYROW_TARGET::sum,
+    .max = KEYROW_TARGET::max,
+    .dot = KEYROW_TARGET::dot,
+    .update = KEYROW_TARGET::update,
+};
+
+}  // namespace keyrow::cpu

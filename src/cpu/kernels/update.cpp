@@ -1,0 +1,146 @@
+// Runs an optimizer's formula over rows: one pass that reads and writes each value once.
+#include "cpu/kernels/pairs.h"
+
+namespace keyrow::cpu::KEYROW_TARGET {
+namespace {
+
+constexpr Dtype wide = Dtype::float32;
+
+template <class Array>
+struct State : Array {
+  template <std::size_t N, bool Squared>
+  [[nodiscard]] KEYROW_INLINE Strip<N> read(std::size_t at) const {
+    const auto x = this->template load<N>(at);
+    return Squared && !this->is(wide) ? x * x : x;
+  }
+
+  template <bool Squared, std::size_t N>
+  KEYROW_INLINE void write(std::size_t at, Strip<N> x,
+                           const reg::basic_reg<std::uint32_t, N>& noise) const {
+    if (Squared && !this->is(wide)) x = stored_root(x, this->is(Dtype::float16));
+    this->store(at, x, noise);
+  }
+};
+
+template <class Strips, class Values>
+KEYROW_INLINE float mean_square(const Descent& descent, const Strips& strips, const Values& values,
+                                std::size_t row, const float* grad) {
+  auto lines = reg::broadcast<line_floats>(0.0F);
+  float rest = 0;
+  strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+    const auto d =
+        descent(values.template load<lanes>(row + column), reg::load<lanes>(grad + column));
+    if constexpr (lanes == line_floats) {
+      lines = fma(d, d, lines);
+    } else {
+      rest += first_lane(reduce_sum(d * d));
+    }
+  });
+  if (strips.dim >= line_floats) rest += first_lane(reduce_sum(lines));
+  return rest / static_cast<float>(strips.dim);
+}
+
+template <class Formula, Dtype ValueType, Dtype StateType>
+struct Update {
+  static constexpr bool narrow = ValueType != wide || StateType != wide;
+
+  Formula formula;
+  Trained to;
+  StepBlock batch;
+  std::size_t ahead;
+
+  template <class Strips>
+  KEYROW_INLINE void operator()(const Strips& strips) const {
+    for (std::size_t i = 0; i < batch.count; ++i) {
+      const Slot row = batch.slots[i];
+      const Slot later = batch.slots[std::min(i + ahead, batch.known - 1)];
+      if (narrow || to.mark) __builtin_prefetch(to.infos + later);
+      if (to.mark) to.infos[row].changed = 1;
+      if constexpr (rowwise_formula<Formula>) {
+        auto* const sums = static_cast<float*>(to.state.data);
+        __builtin_prefetch(sums + later, to_write);
+        const float mean =
+            mean_square(formula.descent, strips, Access<Target, ValueType>{to.values},
+                        row * strips.dim, batch.grads + (i * strips.dim));
+        step_row(formula.for_row(sums[row], mean), strips, i, later);
+      } else {
+        step_row(formula, strips, i, later);
+      }
+    }
+  }
+
+  template <class F, class Strips>
+  KEYROW_INLINE void step_row(const F& step, const Strips& strips, std::size_t i, Slot later) const {
+    const std::size_t dim = strips.dim;
+    const std::size_t row = batch.slots[i];
+    const float* const grad = batch.grads + (i * dim);
+    const float* const later_grad = batch.later_grad(i);
+    const std::uint64_t stream = narrow ? rounding_stream(to.seed, to.infos[row].key) : 0;
+    strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+      constexpr bool paired = ValueType == Dtype::bfloat16 && lanes == 2 * native_floats &&
+                              (StateType == ValueType || F::slots == 0);
+      const std::conditional_t<paired, Pairs, Access<Target, ValueType>> values{to.values};
+      const State<std::conditional_t<paired, Pairs, Access<Target, StateType>>> state{to.state};
+      const auto slot = [&](std::size_t r, std::size_t s)
+                            KEYROW_LAMBDA { return (((r * F::slots) + s) * dim) + column; };
+      // Arithmetic leaves the memory time to fetch the next block's gradients.
+      __builtin_prefetch(later_grad + column, to_read, 2);
+      values.template fetch<lanes, to_write>((later * dim) + column);
+      auto w = values.template load<lanes>((row * dim) + column);
+      auto g = values.ordered(reg::load<lanes>(grad + column));
+      if constexpr (narrow) g = with_plain_nans(g);
+      const auto noise = rounding_noise(stream, values.ordered(reg::sequence<lanes>(0U)),
+                                        static_cast<std::uint32_t>(column));
+      [&]<std::size_t... S>(std::index_sequence<S...>) KEYROW_LAMBDA {
+        (state.template fetch<lanes, to_write>(slot(later, S)), ...);
+        // The last element is only there for a formula with no state.
+        decltype(w) slots[] = {state.template read<lanes, F::layout[S].squared>(slot(row, S))...,
+                               w};
+        step(w, slots, g);
+        // Always stochastic: rounded to nearest, a slow average would never move.
+        (state.template write<F::layout[S].squared>(slot(row, S), slots[S], noise & 0xFFFFU), ...);
+      }(std::make_index_sequence<F::slots>{});
+      if constexpr (ValueType == any_dtype) {
+        if (!to.stochastic) return values.store((row * dim) + column, w);
+      }
+      values.store((row * dim) + column, w, noise >> 16);
+    });
+  }
+};
+
+// 16-bit updates are bound by their instructions, so the usual pairs of types get their own code.
+// The narrowest vectors, which convert float16 slowly anyway, do without.
+template <class Formula>
+void update_with(const Plan& plan, const Formula& formula, const Trained& to, const StepBlock& batch) {
+  constexpr bool typed_state = Formula::slots != 0 && !rowwise_formula<Formula>;
+  const Dtype state = typed_state ? to.state.dtype : wide;
+  const auto run_as = [&]<Dtype V, Dtype S>(Typed<V>, Typed<S>) {
+    if (V != any_dtype && (V != to.values.dtype || S != state || !to.stochastic)) return false;
+    run(FewStrips<(V == any_dtype ? 1 : 2) * native_floats>{plan.dim},
+        Update<Formula, V, S>{formula, to, batch, plan.prefetch});
+    return true;
+  };
+  const auto run_narrow = [&](auto type) {
+    if constexpr (typed_state) {
+      if (run_as(type, type)) return true;
+    }
+    return run_as(type, Typed<wide>{});
+  };
+
+  if (to.values.dtype == wide && state == wide) {
+    return with_strips<line_floats>(plan,
+                                    Update<Formula, wide, wide>{formula, to, batch, plan.prefetch});
+  }
+  if constexpr (native_floats > 4) {
+    if (run_narrow(Typed<Dtype::float16>{}) || run_narrow(Typed<Dtype::bfloat16>{})) return;
+  }
+  run_as(Typed<any_dtype>{}, Typed<any_dtype>{});
+}
+
+}  // namespace
+
+void update(const Plan& plan, const Step& step, const Trained& to, const StepBlock& batch) {
+  std::visit([&](const auto& formula) { update_with(plan, formula, to, batch); }, step);
+}
+
+}  // namespace keyrow::cpu::KEYROW_TARGET

@@ -1,0 +1,135 @@
+// The primitives that walk rows. Threads split only between rows and segments, so their number
+// cannot change a sum.
+#include <cstring>
+#include <ranges>
+
+#include "cpu/kernels.h"
+#include "cpu/queue.h"
+#include "cpu/tasks.h"
+
+namespace keyrow::cpu {
+namespace {
+
+// Arithmetic makes a row that is drawn or stepped about four times the work of one that is read.
+constexpr std::size_t arithmetic = 4;
+
+std::size_t lines_in(std::size_t dim) { return (dim + 15) / 16; }
+
+struct Range {
+  std::size_t begin;
+  std::size_t end;
+};
+
+// Whole segments of about equal cost. An entry costs 1, and a segment `overhead` more.
+Range share_of(const Piece& piece, Count count, const std::uint32_t* starts, std::size_t overhead) {
+  const std::size_t size = count.get();
+  if (starts == nullptr || piece.of == 1) return {piece.begin(size), piece.end(size)};
+  const auto cost_before = [&](std::size_t s) { return starts[s] - starts[0] + (overhead * s); };
+  const auto segment_at = [&](std::size_t cost) {
+    return *std::ranges::lower_bound(std::views::iota(0UZ, size + 1), cost, {}, cost_before);
+  };
+  return {segment_at(piece.begin(cost_before(size))), segment_at(piece.end(cost_before(size)))};
+}
+
+std::size_t cost_of(const Copy& job) { return job.count.most * lines_in(job.dim); }
+std::size_t cost_of(const auto& job) {
+  return (job.count.most + job.segments.entries) * lines_in(job.dim);
+}
+
+void run(const Copy& job, const Piece& piece) {
+  kernels().copy(plan_for(Operation::copy, job.dim), job, piece.begin(job.count.get()),
+                 piece.end(job.count.get()));
+}
+
+void run(Reduce job, const Piece& piece) {
+  const auto [begin, end] = share_of(piece, job.count, job.segments.starts, 1);
+  job.out = job.out.from_row(begin);
+  (job.max ? kernels().max : kernels().sum)(plan_for(Operation::reduce, job.dim), job, begin, end);
+}
+
+void clear_recycled(const Fill& job, Range range) {
+  const std::size_t bytes = job.state.stride * size_of(job.state.dtype);
+  const std::size_t ahead = plan_for(Operation::copy, job.state.stride).prefetch;
+  for (std::size_t i = range.begin; i < range.end; ++i) {
+    if (job.slots[i] >= job.counts->end()) continue;
+    __builtin_prefetch(job.state.from_row(job.slots[std::min(i + ahead, range.end - 1)]).data, 1);
+    std::memset(job.state.from_row(job.slots[i]).data, 0, bytes);
+  }
+}
+
+// Values are drawn a block at a time, straight into the result if there is one.
+void draw(const Fill& job, Range range) {
+  const Plan plan = plan_for(Operation::fill, job.dim);
+  alignas(64) float scratch[max_dim];
+  for (std::size_t at = range.begin; at < range.end; at += plan.block) {
+    const std::size_t count = std::min(plan.block, range.end - at);
+    float* const drawn = job.out != nullptr ? job.out + (at * job.dim) : scratch;
+    const Target block{drawn, job.dim};
+    kernels().fill(plan, job.draw, job.seed, job.keys + at, count, drawn);
+    kernels().copy(plan, {.from = block, .to = job.values, .to_rows = job.slots + at}, 0, count);
+    if (job.out != nullptr && job.values.dtype != Dtype::float32)
+      kernels().copy(plan, {.from = job.values, .from_rows = job.slots + at, .to = block}, 0, count);
+  }
+}
+
+// The pooling kernel sums a block of gradients into the L1 cache, and the formula then streams over
+// those rows.
+void step(const Optimize& job, const Piece& piece) {
+  const Kernels& kernel = kernels();
+  const Segments& grads = job.grads;
+  const Plan plan = plan_for(Operation::update, job.dim);
+  const auto [begin, end] = share_of(piece, job.count, grads.starts, arithmetic);
+  if (grads.starts == nullptr) {
+    return kernel.update(plan, job.step, job.to,
+                         {job.slots + begin, end - begin, end - begin,
+                          static_cast<const float*>(grads.source.from_row(begin).data)});
+  }
+  alignas(64) float sums[max_dim];
+  const Reduce sum{.segments = grads, .out = {sums, job.dim}};
+  const Plan sum_plan = plan_for(Operation::reduce, job.dim);
+  for (std::size_t at = begin; at < end; at += plan.block) {
+    const std::size_t count = std::min(plan.block, end - at);
+    kernel.sum(sum_plan, sum, at, at + count);
+    const std::size_t next = grads.starts[at + count];
+    kernel.update(plan, job.step, job.to,
+                  {job.slots + at, count, end - at, sums, grads.source, grads.rows + next,
+                   grads.entries - next});
+  }
+}
+
+}  // namespace
+
+void Queue::record(std::span<const Move> jobs) {
+  record_tasks(
+      *this, "move rows", jobs,
+      [](const Move& move) { return std::visit([](const auto& job) { return cost_of(job); }, move); },
+      [](const Move& move, const Piece& piece) {
+        std::visit([&](const auto& job) { run(job, piece); }, move);
+      });
+}
+
+void Queue::record(std::span<const Dot> jobs) {
+  record_tasks(*this, "dot", jobs, &cost_of<Dot>, [](const Dot& job, const Piece& piece) {
+    const auto [begin, end] = share_of(piece, job.count, job.segments.starts, 1);
+    kernels().dot(plan_for(Operation::reduce, job.dim), job, begin, end);
+  });
+}
+
+void Queue::record(std::span<const Fill> jobs) {
+  record_tasks(
+      *this, "fill", jobs,
+      [](const Fill& job) { return job.count.most * arithmetic * lines_in(job.dim); },
+      [](const Fill& job, const Piece& piece) {
+        const Range range{piece.begin(job.count.get()), piece.end(job.count.get())};
+        if (job.state.data != nullptr) clear_recycled(job, range);
+        if (job.values.data != nullptr) draw(job, range);
+      });
+}
+
+void Queue::record(std::span<const Optimize> jobs) {
+  record_tasks(
+      *this, "optimize", jobs,
+      [](const Optimize& job) { return job.count.most * arithmetic * lines_in(job.dim); }, &step);
+}
+
+}  // namespace keyrow::cpu

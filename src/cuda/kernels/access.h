@@ -1,0 +1,130 @@
+// Reads and writes W neighbouring elements of an array as float32, whatever it stores.
+#pragma once
+
+#include "keyrow/simt/numbers.h"
+#include "cuda/kernels/scalar.h"
+#include "pipeline/operands.h"
+#include "table/formulas/rounding.h"
+#include "pipeline/plan.h"
+
+namespace keyrow::cuda {
+
+template <int W>
+using Floats = simt::Pack<float, W>;
+
+template <int N, class F>
+KEYROW_DEVICE void unrolled(const F& work) {
+  KEYROW_UNROLLED
+  for (int i = 0; i < N; ++i) work(i);
+}
+
+template <int W>
+using Width = std::integral_constant<int, W>;
+
+// Calls work(width, i, column) for the pieces of each row that this thread has. One kernel has the
+// code of each width, so that tables of any dims share a launch.
+template <class F>
+KEYROW_DEVICE void each_piece(const Grid& grid, std::size_t count, const LanePlan& plan, const F& work) {
+  const auto at = [&]<int W>(Width<W> width) {
+    if (plan.width != unsigned{W}) return;
+    grid.each_group(count, plan.lanes, [&](std::size_t i, unsigned lane) {
+      for (unsigned column = lane * W; column < plan.dim; column += plan.lanes * W)
+        work(width, i, column);
+    });
+  };
+  at(Width<1>{});
+  at(Width<2>{});
+  at(Width<4>{});
+  at(Width<8>{});
+}
+
+// The elements' bytes. Widening is a step of its own, because it waits for the load, and a thread
+// should have all its loads under way first.
+template <int W>
+struct Stored {
+  simt::Pack<std::uint32_t, W> words;
+
+  static KEYROW_DEVICE Stored load(const void* array, Dtype dtype, std::size_t at) {
+    Stored x{};
+    const auto* const narrow = static_cast<const std::uint16_t*>(array) + at;
+    if (dtype == Dtype::float32) {
+      x.words = simt::load<W>(static_cast<const std::uint32_t*>(array) + at);
+    } else if constexpr (W == 1) {
+      x.words.at[0] = *narrow;
+    } else {
+      const auto pairs = simt::load<W / 2>(reinterpret_cast<const std::uint32_t*>(narrow));
+      unrolled<W / 2>([&](int i) { x.words.at[i] = pairs.at[i]; });
+    }
+    return x;
+  }
+
+  KEYROW_DEVICE void store(const Target& to, std::size_t at) const {
+    auto* const narrow = static_cast<std::uint16_t*>(to.data) + at;
+    if (to.dtype == Dtype::float32) {
+      simt::store(static_cast<std::uint32_t*>(to.data) + at, words);
+    } else if constexpr (W == 1) {
+      *narrow = static_cast<std::uint16_t>(words.at[0]);
+    } else {
+      simt::Pack<std::uint32_t, W / 2> pairs;
+      unrolled<W / 2>([&](int i) { pairs.at[i] = words.at[i]; });
+      simt::store(reinterpret_cast<std::uint32_t*>(narrow), pairs);
+    }
+  }
+
+  [[nodiscard]] KEYROW_DEVICE Floats<W> widen(Dtype dtype) const {
+    Floats<W> x;
+    const auto half = [&](int i) {
+      return static_cast<std::uint16_t>(words.at[i / 2] >> (i % 2 * 16U));
+    };
+    if (dtype == Dtype::float32) {
+      unrolled<W>([&](int i) { x.at[i] = __uint_as_float(words.at[i]); });
+    } else if (dtype == Dtype::float16) {
+      unrolled<W>([&](int i) { x.at[i] = simt::from_float16(half(i)); });
+    } else {
+      unrolled<W>([&](int i) { x.at[i] = simt::from_bfloat16(half(i)); });
+    }
+    return x;
+  }
+
+  static KEYROW_DEVICE Stored nearest(const Floats<W>& x, Dtype dtype) {
+    return narrow(
+        x, dtype, [&](int i) { return simt::to_float16(x.at[i]); },
+        [&](int i) { return simt::to_bfloat16(x.at[i]); });
+  }
+
+  // noise(i) is 16 random bits for element i.
+  template <class F>
+  static KEYROW_DEVICE Stored stochastic(const Floats<W>& x, Dtype dtype, const F& noise) {
+    return narrow(
+        x, dtype,
+        [&](int i) { return simt::to_float16(round_to_float16(Float(x.at[i]), noise(i)).value); },
+        [&](int i) {
+          // A GPU's own NaN has a payload of ones, in which the noise would carry.
+          const bool nan = (__float_as_uint(x.at[i]) & 0x7FFFFFFFU) > 0x7F800000U;
+          return nan ? 0x7FC0U : dithered_bfloat16(Float(x.at[i]), noise(i)).value >> 16;
+        });
+  }
+
+ private:
+  template <class F, class G>
+  static KEYROW_DEVICE Stored narrow(const Floats<W>& x, Dtype dtype, const F& as_float16,
+                                     const G& as_bfloat16) {
+    Stored y{};
+    const auto set = [&](int i, std::uint32_t bits) { y.words.at[i / 2] |= bits << (i % 2 * 16U); };
+    if (dtype == Dtype::float32) {
+      unrolled<W>([&](int i) { y.words.at[i] = __float_as_uint(x.at[i]); });
+    } else if (dtype == Dtype::float16) {
+      unrolled<W>([&](int i) { set(i, as_float16(i)); });
+    } else {
+      unrolled<W>([&](int i) { set(i, as_bfloat16(i)); });
+    }
+    return y;
+  }
+};
+
+template <int W>
+KEYROW_DEVICE Floats<W> read(const void* array, Dtype dtype, std::size_t at) {
+  return Stored<W>::load(array, dtype, at).widen(dtype);
+}
+
+}  // namespace keyrow::cuda

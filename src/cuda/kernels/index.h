@@ -1,0 +1,31 @@
+// Kernels that find, add and remove keys.
+//
+// The index has one word a cell, with linear probing. A cell holds 32 bits of the key's hash, and
+// its slot, which leads to the key. So one atomic publishes a key, and no key is reserved.
+#pragma once
+
+#include "cuda/kernels/launch.h"
+
+namespace keyrow::cuda {
+
+struct IndexView {
+  Word* cells;
+  unsigned bits;
+  std::uint64_t salt;
+  bool padded;
+  Key padding_key;
+};
+
+template <class Job>
+struct OnIndex {
+  Job job;
+  IndexView index;
+};
+
+// Puts each live slot into empty cells.
+struct Reindex {
+  Count count;
+  const SlotInfo* infos;
+};
+
+}  // namespace keyrow::cuda

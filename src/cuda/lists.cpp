@@ -1,0 +1,88 @@
+// The primitives that sort or list items. CUB runs once, over the items of all jobs end to end.
+#include "cuda/kernels/lists.h"
+
+#include <bit>
+#include <limits>
+
+#include "cuda/queue.h"
+#include "runtime/error.h"
+#include "table/salt.h"
+
+namespace keyrow::cuda {
+namespace {
+
+// The sum of size_of(job), which must fit in 32 bits.
+std::size_t total_of(const auto& jobs, const char* what, const auto& size_of) {
+  std::size_t total = 0;
+  for (const auto& job : jobs) total += size_of(job);
+  if (constexpr auto most = std::numeric_limits<std::uint32_t>::max(); total > most) {
+    fail<std::length_error>("a call on a GPU takes at most {} {} in all its tables, got {}", most, what, total);
+  }
+  return total;
+}
+
+// Half full at most.
+std::size_t cells_for(const Deduplicate& job) { return std::bit_ceil(2 * job.most_taken); }
+
+}  // namespace
+
+template <class Job>
+void Queue::record_listing(std::span<const Job> jobs) {
+  const std::size_t total = total_of(jobs, "keys", [](const Job& job) { return job.count.most + 1; });
+  auto* const marks = borrow<std::uint32_t>(total);
+  const std::size_t bytes = driver().exclusive_sum({}, nullptr, total, call_.stream());
+  const std::span work(borrow<std::byte>(bytes), bytes);
+  const auto each = [&](const auto& add) {
+    for (std::uint32_t* at = marks; const Job& job : jobs) {
+      add({Marking<Job>{job, {at}}}, job.count.most + 1);
+      at += job.count.most + 1;
+    }
+  };
+  launch_kernel<Marking<Job>>(each);
+  then([=, this] { driver().exclusive_sum(work, marks, total, call_.stream()); });
+  launch_kernel<Listing<Job>>(each);
+}
+
+void Queue::record(std::span<const Select> jobs) { record_listing(jobs); }
+
+void Queue::record(std::span<const Deduplicate> jobs) {
+  std::size_t total = 0;
+  for (const Deduplicate& job : jobs) total += cells_for(job);
+  auto* cells = borrow<std::uint32_t>(total);
+  clear(cells, total * sizeof(*cells));
+  List<Claim> claims(host());
+  launch_kernel<Claim>([&](const auto& add) {
+    for (const Deduplicate& job : jobs) {
+      claims.push_back({job, cells, static_cast<unsigned>(std::countr_zero(cells_for(job))), random_salt()});
+      add(claims.back(), job.count.most);
+      cells += cells_for(job);
+    }
+  });
+  record_listing(std::span<const Claim>(claims));
+}
+
+void Queue::record(std::span<const Group> jobs) {
+  const std::size_t total = total_of(jobs, "keys", [](const Group& job) { return job.count.most; });
+  const std::size_t end = total_of(jobs, "rows", [](const Group& job) { return job.end; });
+  const auto bits = static_cast<int>(std::bit_width(end - 1));
+  const auto pairs = [&] { return Driver::Pairs{borrow<Slot>(total), borrow<std::uint32_t>(total)}; };
+  const Driver::Pairs unsorted = pairs();
+  const Driver::Pairs sorted = pairs();
+  const std::size_t bytes = driver().sort({}, {}, {}, total, bits, call_.stream());
+  const std::span work(borrow<std::byte>(bytes), bytes);
+
+  List<Sort> sorts(host());
+  launch_kernel<Sort>([&](const auto& add) {
+    std::uint32_t base = 0;
+    for (std::size_t at = 0; const Group& job : jobs) {
+      sorts.push_back({job, base, {unsorted.keys + at, unsorted.values + at}, {sorted.keys + at, sorted.values + at}});
+      add(sorts.back(), job.count.most);
+      at += job.count.most;
+      base += static_cast<std::uint32_t>(job.end);
+    }
+  });
+  then([=, this] { driver().sort(work, unsorted, sorted, total, bits, call_.stream()); });
+  record_listing(std::span<const Sort>(sorts));
+}
+
+}  // namespace keyrow::cuda

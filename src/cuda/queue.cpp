@@ -1,0 +1,150 @@
+#include "cuda/queue.h"
+
+#include <cstring>
+
+#include "runtime/error.h"
+
+namespace keyrow::cuda {
+namespace {
+
+constexpr std::size_t first_staging = std::size_t{64} << 10;
+constexpr std::size_t largest_staged_input = std::size_t{64} << 10;
+
+Block as_block(const Array<std::byte>& array) { return {array.owner, array.data(), array.size}; }
+
+std::size_t blocks_for(std::size_t threads) { return (threads + block_threads - 1) / block_threads; }
+
+}  // namespace
+
+void open_queue(Device device, const QueueUser& use) {
+  Queue queue(device);
+  use(queue);
+}
+
+Fence Queue::fence() {
+  if (!fence_) fence_ = driver().make_event();
+  return fence_;
+}
+
+bool Queue::has_passed(const Fence& fence) const { return driver().is_done(fence); }
+
+void Queue::wait(const Fence& fence) const { driver().wait(fence); }
+
+Block Queue::allocate(std::size_t bytes) { return as_block(call_.take<std::byte>(bytes)); }
+
+Block Queue::allocate_lasting(std::size_t bytes) {
+  return as_block(call_.take_lasting<std::byte>(bytes));
+}
+
+Block Queue::allocate_mirror(std::size_t bytes) {
+  return as_block({driver().allocate_pinned(bytes), bytes});
+}
+
+// By a copy, so with room to spare if the GPU has it.
+void Queue::grow(Block& array, std::size_t needed, std::size_t most) {
+  if (needed <= array.size) return;
+  Block larger;
+  try {
+    larger = allocate_lasting(std::min(needed + (needed / 2), most));
+  } catch (const OutOfMemory&) {
+    larger = allocate_lasting(needed);
+  }
+  call_.copy(larger.data, array.data, array.size);
+  call_.clear(larger.data + array.size, larger.size - array.size);
+  array = std::move(larger);
+}
+
+// Zeros if `from` is null.
+void* Queue::stage(const void* from, std::size_t bytes) {
+  const std::size_t size = (bytes + Arena::alignment - 1) / Arena::alignment * Arena::alignment;
+  if (stagings_.empty() || stagings_.back().used + size > stagings_.back().block.size) {
+    const std::size_t room = std::max(size, stagings_.empty() ? first_staging : 4 * stagings_.back().block.size);
+    stagings_.push_back({Buffer<std::byte>(room), allocate(room)});
+  }
+  Staging& last = stagings_.back();
+  std::byte* const to = last.bytes.data() + last.used;
+  std::memset(to, 0, size);
+  if (from != nullptr) std::memcpy(to, from, bytes);
+  return last.block.data + std::exchange(last.used, last.used + size);
+}
+
+const void* Queue::place_input(std::span<const std::byte> array) {
+  if (is_local(array.data())) return array.data();
+  if (array.size() <= largest_staged_input) return stage(array.data(), array.size());
+  auto* const place = take<std::byte>(array.size());
+  call_.copy(place, array.data(), array.size());
+  return place;
+}
+
+Queue::Strided Queue::output(Strided to, std::size_t rows, std::size_t row_bytes) {
+  const std::size_t bytes = rows * row_bytes;
+  if (bytes == 0 || is_local(to.data)) return to;
+  auto* const place = take<std::byte>(bytes);
+  downloads_.push_back({place, to, rows, row_bytes, Buffer<std::byte>(to.stride != row_bytes ? bytes : 0)});
+  return {place, row_bytes};
+}
+
+void Queue::transfer_bytes(const void* from, std::span<std::byte> to) {
+  before_submit();
+  call_.copy(to.data(), static_cast<const std::byte*>(from), to.size());
+}
+
+void Queue::before_submit() {
+  for (auto& [bytes, block, used, sent] : stagings_) {
+    if (sent != used) driver().copy(block.data + sent, &bytes[sent], used - sent, call_.stream());
+    sent = used;
+  }
+}
+
+void Queue::after_submit() {
+  if (fence_) driver().record(fence_, call_.stream());
+}
+
+void Queue::finish() {
+  submit();
+  for (auto& [from, to, rows, row_bytes, dense] : downloads_) {
+    auto* const out = static_cast<std::byte*>(to.data);
+    call_.copy(dense.empty() ? out : dense.data(), from, rows * row_bytes);
+    for (std::size_t row = 0; row < rows && !dense.empty(); ++row) {
+      std::memcpy(out + (row * to.stride), &dense[row * row_bytes], row_bytes);
+    }
+  }
+}
+
+void Queue::clear(void* memory, std::size_t bytes) {
+  then([=, this] { call_.clear(static_cast<std::byte*>(memory), bytes); });
+}
+
+// If the jobs ask for more blocks than are worth launching, each gets its share of those.
+void Queue::record_kernel(Kernel kernel, std::span<const std::byte> jobs, std::span<const std::size_t> threads) {
+  if (threads.empty()) return;
+  std::size_t wanted = 0;
+  for (const std::size_t count : threads) wanted += blocks_for(count);
+  const std::size_t given = std::min(wanted, call_.most_blocks());
+  List<std::uint32_t> firsts(1, host());
+  for (const std::size_t count : threads) {
+    const std::size_t share = ((blocks_for(count) * given) + wanted - 1) / wanted;
+    firsts.push_back(firsts.back() + static_cast<std::uint32_t>(share));
+  }
+  const Launch<std::byte> launch{
+      static_cast<const std::byte*>(stage(jobs.data(), jobs.size())),
+      static_cast<const std::uint32_t*>(stage(firsts.data(), std::span(firsts).size_bytes())),
+      threads.size()};
+  then([=, this, blocks = firsts.back()] {
+    driver().launch(kernel, blocks, std::as_bytes(std::span(&launch, 1)), call_.stream());
+  });
+}
+
+void Queue::record(std::span<const Loop> jobs) {
+  launch_kernel<Loop>([&](const auto& add) {
+    for (const Loop& job : jobs) add(job, std::visit([](const auto& body) { return body.count.most; }, job));
+  });
+}
+
+void Queue::record(std::span<const Touch> jobs) {
+  launch_kernel<Touch>([&](const auto& add) {
+    for (const Touch& job : jobs) add(job, job.count.most);
+  });
+}
+
+}  // namespace keyrow::cuda

@@ -1,0 +1,23 @@
+// A checkpoint's safetensors header, to and from bytes.
+#pragma once
+
+#include <string>
+
+#include "files/file.h"
+#include "files/layout.h"
+
+namespace keyrow::checkpoint {
+
+struct Header {
+  CheckpointInfo info;
+  Layout layout;
+  std::size_t size = 0;  // In the file, with the eight bytes of its length.
+};
+
+// The length does not depend on the checksums or the ids, so the data can be written first.
+std::string encode(const CheckpointInfo& info, const Layout& layout);
+
+// Checks the header against its checksum and the file's size. It reads at most 64 KiB.
+Header decode(const InputFile& file);
+
+}  // namespace keyrow::checkpoint

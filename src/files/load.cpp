@@ -1,0 +1,177 @@
+// Reads files into tables, and checks them.
+#include "files/blocks.h"
+#include "files/header.h"
+#include "pipeline/edit.h"
+#include "runtime/digest.h"
+#include "table/checks.h"
+#include "table/core.h"
+#include "table/settings.h"
+
+namespace keyrow {
+namespace checkpoint {
+namespace {
+
+class Reader {
+ public:
+  // A file read for serving seems to have no optimizer and no waiting keys.
+  Reader(const std::filesystem::path& path, bool serving, const Progress& progress)
+      : file_(path),
+        header_(serving ? for_serving(decode(file_)) : decode(file_)),
+        blocks_(header_.layout.data_bytes, progress) {}
+
+  [[nodiscard]] const CheckpointInfo& info() const { return header_.info; }
+
+  // For each block, place(offset, scratch, read) must call read(bytes) with where it is to go.
+  void read(Column column, const auto& place) {
+    const Tensor& tensor = header_.layout.tensors[column];
+    if (tensor.bytes() == 0) return;
+    std::atomic<std::uint64_t> checksum = 0;
+    blocks_.each(tensor.blocks(), [&](std::size_t block, Blocks::Scratch& scratch) {
+      const std::size_t start = tensor.block_start(block);
+      const std::span room(scratch.bytes.data(), tensor.block_start(block + 1) - start);
+      place(start, room, [&](std::span<std::byte> bytes) {
+        file_.read(header_.size + tensor.offset + start, bytes);
+        checksum += digest(bytes, block);
+      });
+      return room.size();
+    });
+    if (checksum != tensor.checksum) {
+      fail("{:?} is damaged: the tensor {} does not match its checksum", file_.path().string(),
+           tensor.name);
+    }
+  }
+
+  // The array lasts as long as the reader.
+  template <class T>
+  std::span<const T> read(Column column) {
+    auto& bytes = kept_[column] = Buffer<std::byte>(header_.layout.tensors[column].bytes());
+    read(column, [&](std::size_t offset, std::span<std::byte> room, const auto& read_to) {
+      read_to({&bytes[offset], room.size()});
+    });
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  pipeline::Contents read_history() {
+    pipeline::Contents file{.options = info().options,
+                 .rows = {.keys = read<Key>(keys),
+                          .usage = {.counters = read<std::uint64_t>(counters),
+                                    .last_use = read<std::uint64_t>(last_use),
+                                    .filter_flags = read<std::uint8_t>(filter_flags)},
+                          .clock = info().clock,
+                          .waiting_keys = read<Key>(waiting_keys),
+                          .waiting = {.counters = read<std::uint64_t>(waiting_counters),
+                                      .last_use = read<std::uint64_t>(waiting_last_use)}},
+                 .erased = read<Key>(erased_keys),
+                 .erased_waiting = read<Key>(erased_waiting_keys)};
+    check_history(file.options, file.rows);
+    return file;
+  }
+
+ private:
+  static Header for_serving(Header header) {
+    header.info.options.optimizer.reset();
+    for (const Column column :
+         {state, waiting_keys, waiting_counters, waiting_last_use, erased_waiting_keys}) {
+      header.layout.data_bytes -= header.layout.tensors[column].bytes();
+      header.layout.tensors[column].shape[0] = 0;
+    }
+    return header;
+  }
+
+  InputFile file_;
+  Header header_;
+  Blocks blocks_;
+  std::array<Buffer<std::byte>, column_count> kept_;
+};
+
+void check_follows(const TableCore& core, const std::filesystem::path& path,
+                   const CheckpointInfo& delta) {
+  if (!delta.parent) {
+    fail("{:?} is a full checkpoint and not a delta; open it with load", path.string());
+  }
+  const TableOptions& options = core.store->options;
+  if (!core.chain || core.chain->link.chain != delta.link.chain || core.dim != delta.dim ||
+      options.padding_key != delta.options.padding_key || options.dtype != delta.options.dtype ||
+      options.state_dtype != delta.options.state_dtype) {
+    fail("{:?} is a delta of another base than this table's", path.string());
+  }
+  const Link& last = core.chain->link;
+  if (delta.link.sequence != last.sequence + 1) {
+    fail("{:?} is out of order: it is delta {} of its chain, and the table needs delta {}",
+         path.string(), delta.link.sequence, last.sequence + 1);
+  }
+  if (*delta.parent != last.id) {
+    fail("{:?} follows another delta {} than the one that this table holds", path.string(),
+         last.sequence);
+  }
+  if (!core.equals_last_file()) {
+    fail(
+        "{:?} does not apply, because the table has changed since its last file. An inserting "
+        "lookup is a change: load a replica with read_only",
+        path.string());
+  }
+}
+
+}  // namespace
+}  // namespace checkpoint
+
+CheckpointInfo inspect(const std::filesystem::path& path) {
+  return checkpoint::decode(checkpoint::InputFile(path)).info;
+}
+
+CheckpointInfo verify(const std::filesystem::path& path, const Progress& progress) {
+  checkpoint::Reader reader(path, false, progress);
+  for (int column = 0; column < checkpoint::column_count; ++column) {
+    reader.read(static_cast<checkpoint::Column>(column),
+                [](std::size_t, std::span<std::byte> room, const auto& read_to) { read_to(room); });
+  }
+  return reader.info();
+}
+
+Table Table::load(const std::filesystem::path& path, const LoadOptions& options) {
+  checkpoint::Reader reader(path, options.read_only, options.progress);
+  const CheckpointInfo& info = reader.info();
+  if (info.parent) fail("{:?} is a delta; load its base first", path.string());
+
+  TableOptions settings = info.options;
+  settings.device = options.device;
+  Table table(info.dim, settings);
+  TableCore& core = *table.core_;
+  Store& store = *core.store;
+  pipeline::load(store, reader.read_history());
+  if (store.size() != info.rows) fail("{:?} is damaged: it has a key twice", path.string());
+  const auto into = [&](Target array) {
+    return [&store, array](auto... block) { pipeline::fill(store, array, block...); };
+  };
+  reader.read(checkpoint::values, into(store.values()));
+  reader.read(checkpoint::state, into(store.state()));
+  store.state_is_zero = false;
+  pipeline::follow_default_key(store);
+  core.read_only = options.read_only;
+  core.step_count = info.step_count;
+  core.join_chain(info.link);
+  return table;
+}
+
+void Table::load_delta(const std::filesystem::path& path, const Progress& progress) {
+  checkpoint::Reader reader(path, read_only(), progress);
+  const CheckpointInfo& info = reader.info();
+  {
+    const std::shared_lock reading(core_->lock);
+    checkpoint::check_follows(*core_, path, info);
+  }
+  // All is read and checked first, so a bad file changes nothing and lookups wait only briefly.
+  pipeline::Contents file = reader.read_history();
+  file.values = {.data = reader.read<std::byte>(checkpoint::values).data(),
+                 .dtype = info.options.dtype};
+  file.state = {.data = reader.read<std::byte>(checkpoint::state).data(),
+                .dtype = stored_state_dtype(info.options)};
+
+  const std::unique_lock writing(core_->lock);
+  checkpoint::check_follows(*core_, path, info);
+  pipeline::load(*core_->store, file);
+  core_->step_count = info.step_count;
+  core_->join_chain(info.link);
+}
+
+}  // namespace keyrow

@@ -1,0 +1,55 @@
+// How each operation walks its rows. A plan sets speed only: all plans give the same bits.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace keyrow {
+
+enum class Operation : std::uint8_t { copy, fill, reduce, update };
+
+struct Plan {
+  std::size_t dim;
+  bool one_strip;        // The row is one power-of-two strip, for code with no loop over columns.
+  std::size_t prefetch;  // Rows to fetch ahead.
+  std::size_t block;     // Rows that stay in the L1 cache between the phases of a two-phase kernel.
+};
+
+constexpr Plan plan_for(Operation operation, std::size_t dim) {
+  const std::size_t lines = (dim + 15) / 16;
+  const std::size_t streams = operation == Operation::update ? 3 : 1;
+  return {
+      .dim = dim,
+      .one_strip = std::has_single_bit(dim),
+      .prefetch = std::clamp<std::size_t>(96 / (lines * streams), 2, 48),
+      .block = std::max<std::size_t>(4096 / dim, 1),
+  };
+}
+
+// On a GPU, `lanes` neighbouring threads share a row, and each moves `width` elements at a time.
+struct LanePlan {
+  unsigned dim;
+  unsigned width;
+  unsigned lanes;
+};
+
+// `narrow` is whether a 16-bit array takes part. `addresses` is the bitwise or of the addresses and
+// byte strides of the float32 arrays that keyrow did not allocate.
+constexpr LanePlan lane_plan_for(std::size_t dim, bool narrow, std::uintptr_t addresses) {
+  unsigned width = narrow ? 8 : 4;  // 16 bytes of the narrowest array.
+  while (width > 1 && (dim % width != 0 || addresses % std::min(4 * width, 16U) != 0)) width /= 2;
+  const auto columns = static_cast<unsigned>(dim);
+  // Up to a warp. A row so long that each lane would take over 8 turns gets a block.
+  const unsigned pieces = columns / width;
+  return {.dim = columns, .width = width, .lanes = pieces > 8 * 32 ? 256 : std::min(pieces, 32U)};
+}
+
+// The baseline, with a thread for each element.
+constexpr LanePlan plain_lane_plan(std::size_t dim) {
+  const auto columns = static_cast<unsigned>(dim);
+  return {.dim = columns, .width = 1, .lanes = std::min(columns, 256U)};
+}
+
+}  // namespace keyrow

@@ -1,0 +1,220 @@
+#include "pipeline/resolve.h"
+
+#include "pipeline/evict.h"
+#include "table/checks.h"
+#include "table/settings.h"
+
+namespace keyrow::pipeline {
+namespace {
+
+bool admits(const Batch& batch) {
+  return batch.access == Access::look_up && batch.store->options.admit_after > 1;
+}
+
+std::uint64_t clock_of(const Batch& batch) { return batch.ticks() ? batch.store->clock + 1 : 0; }
+
+// Whether Create alone notes all uses.
+bool is_used_once(const Batch& batch) { return batch.all_new() && batch.occurrences == nullptr; }
+
+void deduplicate(Queue& queue, std::span<Batch> batches, Checks& checks) {
+  queue.launch<Deduplicate>([&](const auto& add) {
+    for (Batch& batch : batches) {
+      if (batch.most_absent == 0) continue;
+      batch.misses = deduplication(queue, batch.keys, batch.size, batch.slots, batch.most_absent);
+      batch.misses.occurrences = batch.occurrences;
+      batch.misses.times = queue.take<std::uint64_t>(admits(batch) ? batch.size : 0);
+      add(batch.misses);
+
+      const TableOptions& options = batch.store->options;
+      if (!batch.ticks() || !may_not_fit(options, batch.size)) continue;
+      Deduplicate all = deduplication(queue, batch.keys, batch.size, batch.slots, batch.size);
+      all.present_too = true;
+      all.total = checks.add([&options](std::uint32_t distinct) { check_fits(options, distinct); });
+      add(all);
+    }
+  });
+}
+
+void reserve(Queue& queue, Batch& batch) {
+  const Count misses = queue.known({batch.most_absent, batch.misses.total});
+  if (misses.most + batch.leaving == 0) return;
+  batch.arrivals = {.count = misses, .keys = batch.misses.distinct};
+  batch.arrivals.most_victims = batch.map->reserve(queue, misses.most, batch.leaving, batch.ticks());
+  SlotMap& waiting = batch.store->waiting;
+  batch.meets_waiting = admits(batch) || (batch.ticks() && waiting.bounds(queue).size != 0);
+  if (!batch.meets_waiting) return;
+  batch.waiting.most_victims =
+      waiting.reserve(queue, admits(batch) ? misses.most : 0, misses.most, admits(batch));
+}
+
+// Splits the misses into those that get rows and those that start to wait. A key whose counter
+// reaches admit_after in this batch has its row for the whole batch.
+class Admission {
+ public:
+  Admission(Queue& queue, std::span<Batch> batches)
+      : counters(batches.size(), queue.host()), leaving(queue.host()) {
+    List<Admit> admits_of(batches.size(), queue.host());
+    const auto each = [&](const auto& visit) {
+      for (std::size_t b = 0; b < batches.size(); ++b) {
+        if (batches[b].meets_waiting) visit(batches[b], admits_of[b], counters[b]);
+      }
+    };
+    queue.launch<Find>([&](const auto& add) {
+      each([&](const Batch& batch, Admit& admit, std::uint64_t*& kept) {
+        const Count count = batch.arrivals.count;
+        Slot* const found = queue.take<Slot>(count.most);
+        const auto flags = [&] { return queue.take<bool>(count.most); };
+        kept = queue.take<std::uint64_t>(count.most);
+        admit = {count, batch.misses.positions, batch.misses.times, found,
+                 batch.store->waiting.infos(), clock_of(batch),
+                 admits(batch) ? batch.store->options.admit_after : 0, kept, flags(), flags(),
+                 flags()};
+        add(batch.store->waiting.find(batch.misses.distinct, count, found));
+      });
+    });
+    queue.launch<Loop>(
+        [&](const auto& add) { each([&](Batch&, const Admit& admit, auto*) { add(admit); }); });
+    queue.launch<Select>([&](const auto& add) {
+      each([&](Batch& batch, const Admit& admit, auto*) {
+        const auto select = [&](const bool* flags) {
+          return Select{admit.count, flags, queue.take<std::uint32_t>(1),
+                        queue.take<std::uint32_t>(admit.count.most)};
+        };
+        const auto pick = [&](const bool* flags, Batch::Arrivals& to) {
+          Select job = select(flags);
+          job.keys = batch.misses.distinct;
+          to.keys = job.picked_keys = queue.take<Key>(admit.count.most);
+          to.picks = job.picks;
+          to.count = {admit.count.most, job.total};
+          add(job);
+        };
+        pick(admit.admitted, batch.arrivals);
+        if (admits(batch)) pick(admit.starts_waiting, batch.waiting);
+        Select gone = select(admit.stops_waiting);
+        gone.numbers = admit.waiting_slots;
+        add(gone);
+        leaving.push_back({&batch.store->waiting, gone.picks, {admit.count.most, gone.total}});
+      });
+    });
+  }
+
+  List<std::uint64_t*> counters;  // For each batch, what each of its misses starts with.
+  List<Removal> leaving;
+};
+
+void draw_first_values(Queue& queue, std::span<const Batch> batches) {
+  queue.launch<Fill>([&](const auto& add) {
+    for (const Batch& batch : batches) {
+      const Store& store = *batch.store;
+      const bool draws = batch.access == Access::look_up || batch.access == Access::prepare;
+      const bool clears = !store.state_is_zero && store.keys.epoch() != 0;
+      if (batch.arrivals.count.most == 0 || batch.map != &store.keys || !(draws || clears)) continue;
+      add(Fill{batch.arrivals.count, store.dim, batch.arrivals.keys, batch.arrivals.slots,
+               draw_for(store.options.init), store.options.seed, draws ? store.values() : Target{},
+               batch.all_new() ? batch.out : nullptr, clears ? store.state() : Target{},
+               store.keys.view().counts});
+    }
+  });
+}
+
+}  // namespace
+
+Deduplicate deduplication(Queue& queue, const Key* keys, std::size_t count, const Slot* slots,
+                          std::size_t most_taken) {
+  return {.count = {count},
+          .keys = keys,
+          .slots = slots,
+          .most_taken = most_taken,
+          .firsts = queue.take<std::uint32_t>(count),
+          .distinct = queue.take<Key>(most_taken),
+          .positions = queue.take<std::uint32_t>(most_taken),
+          .total = queue.take<std::uint32_t>(1)};
+}
+
+void probe(Queue& queue, std::span<Batch> batches, Checks& checks) {
+  queue.launch<Find>([&](const auto& add) {
+    for (Batch& batch : batches) {
+      Find job = batch.map->find(batch.keys, {batch.size}, batch.slots);
+      if (batch.access != Access::read) job.most_absent = &(batch.most_absent = batch.size);
+      add(job);
+    }
+  });
+  queue.settle();
+  deduplicate(queue, batches, checks);
+  checks.confirm();
+  queue.settle();
+  for (Batch& batch : batches) reserve(queue, batch);
+}
+
+void insert(Queue& queue, std::span<Batch> batches) {
+  if (std::ranges::any_of(batches, [](const Batch& b) { return b.arrivals.count.most != 0; })) {
+    const Admission admission(queue, batches);
+    const auto each_map = [&](const auto& visit) {
+      for (Batch& batch : batches) {
+        if (batch.arrivals.count.most != 0) visit(batch, *batch.map, batch.arrivals);
+        if (batch.waiting.count.most != 0) visit(batch, batch.store->waiting, batch.waiting);
+      }
+    };
+    queue.launch<Loop>([&](const auto& add) {
+      each_map([&](const Batch& batch, const SlotMap& map, Batch::Arrivals& keys) {
+        keys.slots = batch.all_new() ? batch.slots : queue.take<Slot>(keys.count.most);
+        const bool in_batch = &map == batch.map && !batch.all_new();
+        add(Create{keys.count, map.view(), keys.keys, keys.picks,
+                   admission.counters[&batch - batches.data()],
+                   in_batch ? batch.misses.positions : nullptr,
+                   is_used_once(batch) && batch.access == Access::look_up, clock_of(batch),
+                   keys.slots, batch.slots});
+      });
+    });
+    queue.launch<Insert>([&](const auto& add) {
+      each_map([&](const Batch&, const SlotMap& map, const Batch::Arrivals& keys) {
+        add(Insert{keys.count, map.index(), keys.keys, keys.slots});
+      });
+    });
+    draw_first_values(queue, batches);
+    queue.launch<Loop>([&](const auto& add) {
+      each_map([&](const Batch& batch, const SlotMap& map, const Batch::Arrivals& keys) {
+        Recount counted = map.recount();
+        counted.created = keys.count;
+        add(counted);
+        const bool repeats = !keys.count.is_known() || keys.count.most != batch.most_absent;
+        if (&map == batch.map && repeats) add(Repeat{{batch.size}, batch.misses.firsts, batch.slots});
+      });
+    });
+    remove(queue, admission.leaving);
+  }
+
+  queue.launch<Touch>([&](const auto& add) {
+    for (const Batch& batch : batches) {
+      if (!batch.ticks() || is_used_once(batch)) continue;
+      add(Touch{{batch.size}, batch.map->infos(), batch.slots, clock_of(batch),
+                batch.access == Access::look_up, batch.occurrences});
+    }
+  });
+}
+
+void close(Queue& queue, std::span<const Batch> batches) {
+  List<Overflow> overflows(queue.host());
+  List<Store*> changed(queue.host());
+  for (const Batch& batch : batches) {
+    const auto note = [&](SlotMap& map, const Batch::Arrivals& keys, std::size_t most_spared) {
+      if (!batch.ticks() || keys.count.most == 0 || !map.settings().limit) return;
+      overflows.push_back(
+          {&map, keys.most_victims, clock_of(batch), most_spared, keys.count, keys.slots});
+    };
+    note(*batch.map, batch.arrivals, batch.size);
+    note(batch.store->waiting, batch.waiting, 0);
+    const bool writes = batch.access == Access::write || batch.access == Access::load;
+    if (batch.map == &batch.store->keys && batch.store->options.default_key &&
+        (writes || batch.arrivals.count.most != 0)) {
+      changed.push_back(batch.store);
+    }
+  }
+  evict(queue, overflows);
+  follow_default_keys(queue, changed, true);
+  queue.then([batches] {
+    for (const Batch& batch : batches) batch.store->clock += static_cast<unsigned>(batch.ticks());
+  });
+}
+
+}  // namespace keyrow::pipeline

@@ -1,0 +1,87 @@
+// Which keys there are, which slot each has, and how each was used.
+#pragma once
+
+#include "pipeline/queue.h"
+
+namespace keyrow {
+
+// An array with a row for each slot.
+struct RowArray {
+  std::size_t width;
+  Dtype dtype;
+  Block block = {};
+
+  [[nodiscard]] std::size_t row_bytes() const { return width * size_of(dtype); }
+  [[nodiscard]] Target rows() const { return {block.data, width, dtype}; }
+};
+
+// A table has one map for its rows, and one for the keys that wait for admission.
+class SlotMap {
+ public:
+  struct Settings {
+    std::size_t capacity = 0;
+    std::optional<std::size_t> limit;
+    Eviction rule = Eviction::lru;
+    std::optional<Key> padding_key;
+  };
+
+  // `arrays` grow with the map.
+  SlotMap(Queue& queue, const Settings& settings, std::span<RowArray> arrays = {});
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] Index* index() const { return index_.get(); }
+  [[nodiscard]] Selector* selector() const { return selector_.get(); }
+  [[nodiscard]] SlotInfo* infos() const { return infos_.block.as<SlotInfo>(); }
+  [[nodiscard]] MapView view() const { return {infos(), free_.as<Slot>(), counts_.as<Counts>()}; }
+  [[nodiscard]] Recount recount() const { return {counts_.as<Counts>(), mirror_.as<Counts>()}; }
+  [[nodiscard]] Find find(const Key* keys, Count count, Slot* slots) const {
+    return {count, index(), infos(), keys, slots};
+  }
+  // The slots that the arrays have room for.
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+  // Without `arrays`, and with only the first `slots`.
+  [[nodiscard]] std::size_t nbytes(std::size_t slots) const;
+
+  // The counts once all that was submitted has run. This waits for the device,
+  [[nodiscard]] Counts counts(const Queue& queue) const;
+  // and this gives upper bounds instead. Its end() is one, but not its `vacant`.
+  [[nodiscard]] Counts bounds(const Queue& queue) const;
+
+  // Makes room for so many keys to come and go, and for the eviction that follows. Returns a bound
+  // on the victims. It may submit, so it comes before a call's first change is recorded.
+  std::size_t reserve(Queue& queue, std::size_t arriving, std::size_t leaving = 0,
+                      bool evicts = true);
+  // Another array of zeros, to take the place of one of `arrays`.
+  [[nodiscard]] RowArray make_array(Queue& queue, std::size_t width, Dtype dtype) const;
+
+  // Each call that may free slots begins a new epoch.
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  std::uint64_t begin_epoch() { return ++epoch_; }
+
+  // The keys of the chain's last file that have since been removed, even if they came back. Null if
+  // there can be none.
+  [[nodiscard]] Key* erased() const { return erased_.as<Key>(); }
+  void set_erased(Queue& queue, std::span<const Key> keys);
+  void mark_saved(Queue& queue);
+
+ private:
+  void grow(Queue& queue, std::size_t needed, std::size_t most);
+  void publish(Queue& queue, const Counts& bounds);
+
+  Settings settings_;
+  std::span<RowArray> arrays_;
+  std::unique_ptr<Index> index_;
+  std::unique_ptr<Selector> selector_;
+  RowArray infos_{sizeof(SlotInfo) / sizeof(float), Dtype::float32};
+  std::size_t capacity_ = 0;
+  Block free_;
+  Block erased_;
+  Block counts_;
+  Block mirror_;  // Of the counts, in main memory. It is right once the device has passed `fence_`.
+  Fence fence_;
+  Counts bounds_{};        // What the host knows until then.
+  std::size_t saved_ = 0;  // The keys of the chain's last file.
+  std::uint64_t epoch_ = 0;
+};
+
+}  // namespace keyrow

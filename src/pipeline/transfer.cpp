@@ -1,0 +1,158 @@
+#include "pipeline/transfer.h"
+
+#include "pipeline/evict.h"
+#include "runtime/parallel.h"
+#include "table/settings.h"
+
+namespace keyrow::pipeline {
+namespace {
+
+constexpr std::size_t grain = 8192;
+constexpr std::size_t download_bytes = std::size_t{64} << 20;  // Of a GPU's memory, at a time.
+
+template <class Read>
+auto column(const Listing& listing, std::span<const Slot> slots, const Read& read) {
+  Buffer<std::invoke_result_t<Read, SlotInfo>> out(slots.size());
+  parallel_for(slots.size(), grain, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) out[i] = read(listing.infos[slots[i]]);
+  });
+  return out;
+}
+
+}  // namespace
+
+Buffer<Slot> Listing::slots(bool fresh) const {
+  Buffer<bool> wanted(infos.size());
+  parallel_for(infos.size(), grain, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) wanted[i] = infos[i].live && !(fresh && infos[i].exported);
+  });
+  Buffer<Slot> picks(size);
+  std::uint32_t total = 0;
+  on_device({}, [&](Queue& queue) {
+    queue.launch_one<Select>(Select{{wanted.size()}, wanted.data(), &total, picks.data()});
+  });
+  return total == size ? std::move(picks) : Buffer<Slot>(std::span<const Slot>(picks).first(total));
+}
+
+Buffer<Key> Listing::keys(std::span<const Slot> slots) const {
+  return column(*this, slots, [](const SlotInfo& info) { return info.key; });
+}
+
+BasicUsage<Buffer> Listing::usage(std::span<const Slot> slots) const {
+  return {column(*this, slots, [](const SlotInfo& info) { return info.counter; }),
+          column(*this, slots, [](const SlotInfo& info) { return info.last_use; }),
+          column(*this, slots, [](const SlotInfo& info) -> std::uint8_t { return info.filtered; }),
+          column(*this, slots, [](const SlotInfo& info) -> std::uint8_t { return info.exported; })};
+}
+
+std::vector<Key> Listing::keys_of_last_file() const {
+  std::vector<Key> all(std::from_range, erased);
+  for (const SlotInfo& info : infos) {
+    if (info.live && info.saved) all.push_back(info.key);
+  }
+  return all;
+}
+
+Listing list(const Store& store, const SlotMap& map) {
+  Listing listing;
+  on_device(store.options.device, [&](Queue& queue) {
+    const Counts counts = map.counts(queue);
+    listing = {{map.infos(), counts.end()}, {map.erased(), counts.erased}, counts.size};
+    if (!store.options.device.is_gpu()) return;
+    const auto download = [&]<class T>(std::span<const T>& array, Buffer<T>& copy) {
+      copy = Buffer<T>(array.size());
+      queue.transfer(array.data(), std::span(copy));
+      array = copy;
+    };
+    download(listing.infos, listing.own_infos);
+    download(listing.erased, listing.own_erased);
+  });
+  return listing;
+}
+
+void gather(const Store& store, Source from, std::span<const Slot> slots, Target out) {
+  const std::size_t row_bytes = from.stride * size_of(out.dtype);
+  if (row_bytes == 0) return;
+  for (std::size_t at = 0, most = download_bytes / row_bytes; at < slots.size(); at += most) {
+    const auto part = slots.subspan(at, std::min(most, slots.size() - at));
+    on_device(store.options.device, [&](Queue& queue) {
+      void* const to = queue.output({out.from_row(at).data, row_bytes}, part.size(), row_bytes).data;
+      queue.launch_one<Move>(
+          Copy{{part.size()}, from.stride, from, queue.input(part), {to, from.stride, out.dtype}});
+    });
+  }
+}
+
+std::span<const std::byte> packed(const Store& store, Source from, std::span<const Slot> slots,
+                                  std::span<std::byte> scratch) {
+  const std::size_t bytes = slots.size() * from.stride * size_of(from.dtype);
+  if (bytes == 0) return {};
+  if (!store.options.device.is_gpu() && slots.back() - slots.front() + 1 == slots.size()) {
+    return {static_cast<const std::byte*>(from.from_row(slots.front()).data), bytes};
+  }
+  gather(store, from, slots, {scratch.data(), from.stride, from.dtype});
+  return scratch.first(bytes);
+}
+
+void fill(const Store& store, Target to, std::size_t offset, std::span<std::byte> scratch,
+          const Write& write) {
+  const std::span place(static_cast<std::byte*>(to.from_row(first_slot).data) + offset,
+                        scratch.size());
+  if (!store.options.device.is_gpu()) return write(place);
+  write(scratch);
+  on_device(store.options.device, [&](Queue& queue) { queue.transfer(scratch.data(), place); });
+}
+
+void mark_exported(Store& store, std::span<const Slot> slots) {
+  on_device(store.options.device, [&](Queue& queue) {
+    queue.launch_one<Loop>(
+        Mark{{slots.size()}, Mark::exported, store.keys.infos(), queue.input(slots)});
+  });
+}
+
+void mark_saved(Store& store) {
+  on_device(store.options.device, [&](Queue& queue) {
+    store.keys.mark_saved(queue);
+    store.waiting.mark_saved(queue);
+  });
+}
+
+void succeed(Store& store, const Store& old) {
+  store.state_is_zero = old.state_is_zero;
+  if (!store.state_is_zero && store.state().stride != 0) {
+    const Listing listing = list(store, store.keys);
+    const Buffer<Slot> slots = listing.slots();
+    const Buffer<Key> keys = listing.keys(slots);
+    on_device(store.options.device, [&](Queue& queue) {
+      const Count count{slots.size()};
+      Slot* const before = queue.take<Slot>(count.most);
+      queue.launch_one<Find>(old.keys.find(queue.input(std::span(keys)), count, before));
+      queue.launch_one<Move>(Copy{count, store.state().stride, old.state(), before, store.state(),
+                                  queue.input(std::span(slots))});
+    });
+  }
+  const auto erased = list(old, old.keys).keys_of_last_file();
+  const auto erased_waiting = list(old, old.waiting).keys_of_last_file();
+  on_device(store.options.device, [&](Queue& queue) {
+    store.keys.set_erased(queue, erased);
+    store.waiting.set_erased(queue, erased_waiting);
+  });
+}
+
+void redraw(Store& store, const Initializer& init, std::uint64_t seed) {
+  const Listing listing = list(store, store.keys);
+  const Buffer<Slot> slots = listing.slots();
+  const Buffer<Key> keys = listing.keys(slots);
+  on_device(store.options.device, [&](Queue& queue) {
+    const Fill drawn{{slots.size()}, store.dim, queue.input(std::span(keys)),
+                     queue.input(std::span(slots)), draw_for(init), seed, store.values()};
+    queue.launch_one<Fill>(drawn);
+    queue.launch_one<Loop>(Mark{drawn.count, Mark::changed, store.keys.infos(), drawn.slots});
+    follow_default_keys(queue, std::array{&store}, false);
+  });
+  store.options.init = init;
+  store.options.seed = seed;
+  ++store.version;
+}
+
+}  // namespace keyrow::pipeline

@@ -1,0 +1,70 @@
+#include "pipeline/update.h"
+
+#include "pipeline/evict.h"
+#include "table/settings.h"
+
+namespace keyrow::pipeline {
+
+void update(Queue& queue, std::span<Stepping> tables) {
+  List<Accumulated> accumulated(queue.host());
+  List<Summand> parts(queue.host());
+  List<Store*> stores(queue.host());
+  queue.launch<Find>([&](const auto& add) {
+    for (Stepping& table : tables) {
+      Store& store = *stores.emplace_back(table.store);
+      parts.push_back({&table.joined, store.dim, store.keys.capacity()});
+      if (table.restarts) {
+        TableOptions options = store.options;
+        options.optimizer = table.optimizer;
+        table.fresh_state = store.make_state(queue, options);
+      }
+      if (!table.parts.empty()) {
+        accumulated.push_back({&store.keys, store.dim, table.parts, &table.joined});
+        continue;
+      }
+      const Count count{table.keys.size()};
+      table.joined = {.terms = {count, queue.take<Slot>(count.most)},
+                      .values = {queue.input(table.grads), store.dim}};
+      add(store.keys.find(queue.input(table.keys), count, table.joined.terms.slots));
+    }
+  });
+  join(queue, accumulated);
+  sum_by_slot(queue, nullptr, parts);
+
+  queue.launch<Loop>([&](const auto& add) {
+    for (const Stepping& table : tables) {
+      const SlotMap& map = table.store->keys;
+      if (table.restarts && table.marks) {
+        add(Mark{{map.bounds(queue).end()}, Mark::changed, map.infos()});
+      }
+    }
+  });
+  queue.launch<Optimize>([&](const auto& add) {
+    for (const Stepping& table : tables) {
+      const Store& store = *table.store;
+      const Part& part = table.joined;
+      add(Optimize{part.group ? part.group->segments() : part.terms.count, store.dim,
+                   part.group ? part.group->slots : part.terms.slots, part.segments(),
+                   {.values = store.values(),
+                    .state = table.restarts ? table.fresh_state.rows() : store.state(),
+                    .infos = store.keys.infos(),
+                    .mark = table.marks,
+                    .stochastic = store.options.rounding == Rounding::stochastic,
+                    .seed = row_stream(~store.options.seed, static_cast<std::int64_t>(table.t))},
+                   step_for(table.optimizer, table.t)});
+    }
+  });
+  follow_default_keys(queue, stores, false);
+
+  queue.then([tables] {
+    for (Stepping& table : tables) {
+      Store& store = *table.store;
+      if (table.restarts) store.replace_state(table.fresh_state);
+      store.options.optimizer = table.optimizer;
+      store.state_is_zero = false;
+      ++store.version;
+    }
+  });
+}
+
+}  // namespace keyrow::pipeline

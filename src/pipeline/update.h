@@ -1,0 +1,27 @@
+// One optimizer step on a group of tables.
+#pragma once
+
+#include "pipeline/backward.h"
+#include "pipeline/store.h"
+
+namespace keyrow::pipeline {
+
+// It must last until the queue is submitted.
+struct Stepping {
+  Store* store;
+  Optimizer optimizer;
+  std::uint64_t t;  // From 1.
+  bool restarts;    // The state is first replaced by zeros, laid out for this optimizer.
+  bool marks;       // Whether to mark the rows changed.
+  std::span<const std::shared_ptr<Part>> parts = {};
+  // In place of parts, a row of gradients for each key.
+  std::span<const Key> keys = {};
+  std::span<const float> grads = {};
+
+  Part joined = {};
+  RowArray fresh_state = {};
+};
+
+void update(Queue& queue, std::span<Stepping> tables);
+
+}  // namespace keyrow::pipeline
