@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <algorithm>
 #include <bit>
 #include <string>
 #include <utility>
@@ -15,13 +16,22 @@ namespace {
       (std::string(name) + " must be a contiguous array of the expected dtype").c_str());
 }
 
-bool is_contiguous(const DLTensor& tensor) {
-  std::int64_t stride = 1;
-  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+// Whether the first `axes` axes could be one, whose stride is `stride`.
+bool is_contiguous(const DLTensor& tensor, int axes, std::int64_t stride) {
+  for (int axis = axes - 1; axis >= 0; --axis) {
     if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
     stride *= tensor.shape[axis];
   }
   return true;
+}
+
+bool is_empty(const DLTensor& tensor) {
+  return std::ranges::contains(std::span(tensor.shape, static_cast<std::size_t>(tensor.ndim)), 0);
+}
+
+bool is_ready(const DLTensor& tensor, nb::dlpack::dtype dtype) {
+  return std::bit_cast<nb::dlpack::dtype>(tensor.dtype) == dtype &&
+         (is_empty(tensor) || (tensor.data != nullptr && is_contiguous(tensor, tensor.ndim, 1)));
 }
 
 void check_device(const char* name, Device array, Device table) {
@@ -115,21 +125,46 @@ nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,
   return nb::steal(static_cast<PyObject*>(tensor));
 }
 
-std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim, Device table) {
+std::optional<int> axes_if_ready(nb::handle tensor, nb::dlpack::dtype dtype) {
+  const DLPackExchangeAPI* const exchange = Kind(tensor).exchange();
+  if (exchange == nullptr) return std::nullopt;
+  DLTensor view;
+  if (exchange->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) {
+    PyErr_Clear();  // It is sparse or nested, or has no memory.
+    return std::nullopt;
+  }
+  const bool reachable = view.device.device_type == kDLCPU || view.device.device_type == kDLCUDA;
+  return reachable && is_ready(view, dtype) ? std::optional(view.ndim) : std::nullopt;
+}
+
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, const Shape& shape,
+                                                 Device table) {
   Kind kind(tensor);
   if (kind.exchange() == nullptr) refuse("grads");
   const DLTensor view = kind.view(tensor);
   check_device("grads", kind.device, table);
-  if (view.ndim != 2 || std::cmp_not_equal(view.shape[1], dim) ||
+  if (!std::ranges::equal(shape, std::span(view.shape, static_cast<std::size_t>(view.ndim)),
+                          [](auto a, auto b) { return std::cmp_equal(a, b); }) ||
       std::bit_cast<nb::dlpack::dtype>(view.dtype) != nb::dtype<float>()) {
     refuse("grads");
   }
-  if (view.shape[0] != 0 && view.data == nullptr) refuse("grads");
-  if (dim != 1 && view.strides[1] != 1) return std::nullopt;
+  if (is_empty(view)) return OutputGradient{.data = nullptr, .rows = 0, .stride = shape.back()};
+  if (view.data == nullptr) refuse("grads");
+
+  const int last = view.ndim - 1;
+  std::size_t rows = 1;
+  std::int64_t stride = view.shape[last];
+  for (int axis = 0; axis < last; ++axis) {
+    rows *= shape[static_cast<std::size_t>(axis)];
+    if (view.shape[axis] != 1) stride = view.strides[axis];
+  }
+  if ((shape.back() != 1 && view.strides[last] != 1) || !is_contiguous(view, last, stride)) {
+    return std::nullopt;
+  }
   return OutputGradient{.data = reinterpret_cast<const float*>(static_cast<const char*>(view.data) +
                                                                view.byte_offset),
-                        .rows = static_cast<std::size_t>(view.shape[0]),
-                        .stride = static_cast<std::size_t>(view.strides[0])};
+                        .rows = rows,
+                        .stride = static_cast<std::size_t>(stride)};
 }
 
 RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name, Device table)
@@ -140,9 +175,7 @@ RawInput::RawInput(nb::handle array, nb::dlpack::dtype dtype, const char* name, 
     check_device(name, kind.device, table);
     shape.assign(tensor.shape, tensor.shape + tensor.ndim);
     data_ = static_cast<const char*>(tensor.data) + tensor.byte_offset;
-    const bool empty = std::ranges::find(shape, 0) != shape.end();
-    usable = std::bit_cast<nb::dlpack::dtype>(tensor.dtype) == dtype &&
-             (empty || (tensor.data != nullptr && is_contiguous(tensor)));
+    usable = is_ready(tensor, dtype);
   } else if (nb::try_cast(array, buffer_, /*convert=*/false)) {
     shape.assign(buffer_.shape_ptr(), buffer_.shape_ptr() + buffer_.ndim());
     data_ = buffer_.data();

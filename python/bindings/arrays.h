@@ -51,10 +51,10 @@ std::shared_ptr<void> allocate_on_gpu(Device device, std::size_t bytes);
 
 // A result, on the device of a Kind.
 template <class T>
-class Output {
+class Allocation {
  public:
-  Output() = default;
-  Output(const Kind& kind, std::size_t size) : kind_(kind) {
+  Allocation() = default;
+  Allocation(const Kind& kind, std::size_t size) : kind_(kind) {
     if (kind.device.is_gpu()) {
       owner_ = allocate_on_gpu(kind.device, size * sizeof(T));
       span = {static_cast<T*>(owner_.get()), size};
@@ -68,6 +68,11 @@ class Output {
   // It gives the memory away.
   nb::object wrap(const Shape& shape) {
     return kind_.wrap(span.data(), nb::dtype<T>(), shape, std::move(owner_));
+  }
+
+  // It shares the memory from this element on.
+  [[nodiscard]] nb::object wrap_part(std::size_t first, const Shape& shape) const {
+    return kind_.wrap(span.data() + first, nb::dtype<T>(), shape, owner_);
   }
 
   std::span<T> span;
@@ -103,7 +108,11 @@ class Input : public RawInput {
   [[nodiscard]] std::span<const T> span() const { return {static_cast<const T*>(data_), size_}; }
 };
 
-// A float32 tensor of `dim` columns, or nothing if its rows are not each contiguous.
-std::optional<OutputGradient> as_output_gradient(nb::handle tensor, std::size_t dim, Device table);
+// The number of axes of a contiguous tensor of this dtype. Nothing for any other object.
+std::optional<int> axes_if_ready(nb::handle tensor, nb::dlpack::dtype dtype);
+
+// A float32 tensor of this shape, or nothing if its rows are not contiguous and evenly spaced.
+std::optional<OutputGradient> as_output_gradient(nb::handle tensor, const Shape& shape,
+                                                 Device table);
 
 }  // namespace keyrow::python

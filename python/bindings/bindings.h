@@ -7,9 +7,9 @@
 
 namespace keyrow::python {
 
-void bind_collection(nanobind::module_& module);
 void bind_fuse(nanobind::module_& module);
 void bind_gradient(nanobind::module_& module);
+void bind_pass(nanobind::module_& module);
 void bind_settings(nanobind::module_& module);
 void bind_table(nanobind::module_& module);
 void bind_text(nanobind::module_& module);

@@ -1,7 +1,10 @@
+// A table's pending gradient, and the optimizer step that applies it.
 #include "keyrow/gradient.h"
 
 #include "arrays.h"
 #include "bindings.h"
+#include "keyrow/collection.h"
+#include "settings.h"
 
 namespace keyrow::python {
 namespace {
@@ -18,6 +21,23 @@ nb::object values(Gradient& self, std::size_t dim, nb::handle like) {
   return kind.wrap(values.data(), nb::dtype<float>(), {values.size() / dim, dim}, std::move(owner));
 }
 
+// Each group is (settings, updates), and each update (table, gradient, restart). The gradients are
+// copied, because other threads can reach the caller's while the GIL is released.
+void step(const nb::list& groups) {
+  std::vector<Update> updates;
+  for (const nb::handle group : groups) {
+    const Optimizer optimizer = to_optimizer(group[0]);
+    for (const nb::handle update : nb::cast<nb::list>(group[1])) {
+      const auto parts = nb::cast<nb::tuple>(update);
+      updates.push_back({.table = nb::cast<Table*>(parts[0]),
+                         .optimizer = optimizer,
+                         .gradient = nb::cast<Gradient>(parts[1]),
+                         .restart = nb::cast<bool>(parts[2])});
+    }
+  }
+  without_gil([&] { keyrow::apply(updates); });
+}
+
 }  // namespace
 
 void bind_gradient(nb::module_& module) {
@@ -27,6 +47,7 @@ void bind_gradient(nb::module_& module) {
       .def("add", [](Gradient& self, const Gradient& other) { self += other; })
       .def("clear", [](Gradient& self) { self = {}; })
       .def("values", values);
+  module.def("step", step);
 }
 
 }  // namespace keyrow::python

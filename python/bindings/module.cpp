@@ -17,7 +17,7 @@ NB_MODULE(_core, module) {
   keyrow::python::bind_settings(module);
   keyrow::python::bind_text(module);
   keyrow::python::bind_gradient(module);
-  keyrow::python::bind_collection(module);
+  keyrow::python::bind_pass(module);
   keyrow::python::bind_table(module);
   keyrow::python::bind_fuse(module);
 }

@@ -72,9 +72,9 @@ void restore(Table& self, const nb::dict& dict) {
   without_gil([&] { self.restore(rows); });
 }
 
-void replace(Table& self, const nb::dict& dict, std::uint64_t seed) {
+void replace(Table& self, const nb::dict& dict, std::uint64_t seed, bool evict) {
   const RowsView rows = Entries(dict).rows();
-  without_gil([&] { self.replace(rows, seed); });
+  without_gil([&] { self.replace(rows, seed, evict ? Excess::evict : Excess::refuse); });
 }
 
 nb::tuple to_buckets(const Table& table, std::size_t count) {

@@ -85,6 +85,24 @@ nb::tuple layout_of(nb::handle settings) {
 
 Optimizer to_optimizer(nb::handle settings) { return read<Optimizer>(settings); }
 
+Initializer to_initializer(nb::handle settings) { return read<Initializer>(settings); }
+
+Pooling to_pooling(nb::handle mode) {
+  std::string_view text;
+  if (nb::try_cast(mode, text)) {
+    if (text == "sum") return Pooling::sum;
+    if (text == "mean") return Pooling::mean;
+    if (text == "max") return Pooling::max;
+  }
+  throw nb::value_error(must_be("mode", R"("sum", "mean" or "max")", mode).c_str());
+}
+
+Dtype to_dtype(nb::handle name) {
+  Dtype dtype{};
+  read(name, "dtype", dtype);
+  return dtype;
+}
+
 Device to_device(nb::handle name) {
   const nb::str number(name.attr("partition")(":")[2]);
   return {nb::len(number) == 0 ? -1 : nb::cast<int>(nb::int_(number))};
@@ -107,7 +125,8 @@ nb::object from_options(const TableOptions& options) {
 void bind_settings(nb::module_& module) {
   module.def("validate_optimizer", [](nb::handle settings) { validate(to_optimizer(settings)); });
   module.def("validate_initializer",
-             [](nb::handle settings) { validate(read<Initializer>(settings)); });
+             [](nb::handle settings) { validate(to_initializer(settings)); });
+  module.def("validate_mode", [](nb::handle mode) { to_pooling(mode); }, nb::arg().none());
   module.def("state_layout", layout_of);
 }
 

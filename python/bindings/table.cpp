@@ -2,9 +2,10 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "bags.h"
+#include "arrays.h"
 #include "bindings.h"
 #include "settings.h"
+#include "table/checks.h"
 
 namespace keyrow::python {
 namespace {
@@ -17,29 +18,29 @@ void construct(Table* self, std::size_t dim, nb::handle options) {
 
 nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) {
   Input<Key> keys(key_array, "keys", self.device());
-  Output<float> out(keys.kind, keys.span().size() * self.dim());
+  Allocation<float> out(keys.kind, keys.span().size() * self.dim());
   without_gil([&] { self.lookup(keys.span(), out.span, {.insert = insert, .probe = probe}); });
   keys.shape.push_back(self.dim());
   return out.wrap(keys.shape);
 }
 
-nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, bool starts_only,
-                Pooling mode, nb::handle weight_array, bool insert, Probe* probe) {
+nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, nb::handle mode,
+                nb::handle weight_array, bool insert) {
   const Input<Key> keys(key_array, "keys", self.device());
-  const Bags bags(keys, offset_array, starts_only, self.device());
-  PoolOptions options{
-      .mode = mode, .insert = insert, .probe = probe, .starts_only = bags.starts_only};
+  const Input<std::int64_t> offsets(offset_array, "offsets", self.device());
+  PoolOptions options{.mode = to_pooling(mode), .insert = insert};
   std::optional<Input<float>> weights;
   if (!weight_array.is_none())
     options.weights = weights.emplace(weight_array, "weights", self.device()).span();
-  Output<float> out(keys.kind, bags.count() * self.dim());
-  without_gil([&] { self.pool(keys.span(), bags.offsets, out.span, options); });
-  return out.wrap({bags.count(), self.dim()});
+  const std::size_t bags = bag_count(offsets.span().size(), false);
+  Allocation<float> out(keys.kind, bags * self.dim());
+  without_gil([&] { self.pool(keys.span(), offsets.span(), out.span, options); });
+  return out.wrap({bags, self.dim()});
 }
 
 nb::object contains(const Table& self, nb::handle key_array) {
   const Input<Key> keys(key_array, "keys", self.device());
-  Output<bool> out(keys.kind, keys.span().size());
+  Allocation<bool> out(keys.kind, keys.span().size());
   without_gil([&] { self.contains(keys.span(), out.span); });
   return out.wrap(keys.shape);
 }
@@ -58,7 +59,7 @@ Gradient backward(const Table& self, const Probe& probe, nb::handle grad_array) 
 
 nb::object backward_weights(const Table& self, const Probe& probe, nb::handle grad_array) {
   const Input<float> grads(grad_array, "grads", self.device());
-  Output<float> out(grads.kind, probe.size());
+  Allocation<float> out(grads.kind, probe.size());
   without_gil([&] { self.backward_weights(probe, grads.span(), out.span); });
   return out.wrap({probe.size()});
 }
@@ -76,6 +77,16 @@ void reset_optimizer(Table& self, nb::handle settings, std::uint64_t step_count,
   without_gil([&] { self.reset_optimizer(optimizer, step_count, keys.span(), state.span()); });
 }
 
+Table copy(const Table& self, nb::handle dtype, nb::handle device) {
+  const CopyOptions options{.dtype = to_dtype(dtype), .device = to_device(device)};
+  return without_gil([&] { return self.copy(options); });
+}
+
+void reinitialize(Table& self, nb::handle settings, std::uint64_t seed) {
+  const Initializer init = to_initializer(settings);
+  without_gil([&] { self.reinitialize(init, seed); });
+}
+
 std::size_t erase(Table& self, nb::handle key_array) {
   const Input<Key> keys(key_array, "keys", self.device());
   return without_gil([&] { return self.erase(keys.span()); });
@@ -84,11 +95,6 @@ std::size_t erase(Table& self, nb::handle key_array) {
 }  // namespace
 
 void bind_table(nb::module_& module) {
-  nb::enum_<Pooling>(module, "Pooling")
-      .value("sum", Pooling::sum)
-      .value("mean", Pooling::mean)
-      .value("max", Pooling::max);
-
   const nb::call_guard<nb::gil_scoped_release> may_wait;
   nb::class_<Table> table(module, "Table");
   table.def("__init__", construct)
@@ -102,8 +108,7 @@ void bind_table(nb::module_& module) {
       .def("nbytes", &Table::nbytes, may_wait)
       .def("step_count", &Table::step_count, may_wait)
       .def("lookup", lookup, "keys"_a, "insert"_a, "probe"_a.none())
-      .def("pool", pool, "keys"_a, "offsets"_a.none(), "starts_only"_a, "mode"_a,
-           "weights"_a.none(), "insert"_a, "probe"_a.none())
+      .def("pool", pool, "keys"_a, "offsets"_a, "mode"_a.none(), "weights"_a.none(), "insert"_a)
       .def("contains", contains)
       .def("assign", write<&Table::assign>)
       .def("apply",
@@ -112,6 +117,8 @@ void bind_table(nb::module_& module) {
       .def("expire", &Table::expire, may_wait)
       .def("backward", backward)
       .def("backward_weights", backward_weights)
+      .def("copy", copy)
+      .def("reinitialize", reinitialize)
       .def("set_optimizer", set_optimizer)
       .def("reset_optimizer", reset_optimizer);
   bind_rows(module, table);

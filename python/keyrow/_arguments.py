@@ -3,10 +3,6 @@
 import operator
 from typing import Any
 
-from keyrow import _core
-
-_POOLINGS = dict(_core.Pooling.__members__)
-
 
 def as_count(value: Any, name: str, bits: int = 64) -> int:
     try:
@@ -18,9 +14,3 @@ def as_count(value: Any, name: str, bits: int = 64) -> int:
     if count >> bits:
         raise ValueError(f"{name} is too large: {count}")
     return count
-
-
-def as_pooling(mode: str) -> _core.Pooling:
-    if not isinstance(mode, str) or mode not in _POOLINGS:
-        raise ValueError(f'mode must be "sum", "mean" or "max", got {mode!r}')
-    return _POOLINGS[mode]

@@ -3,10 +3,8 @@
 from dataclasses import fields
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from keyrow import _core, _rows
-from keyrow._arguments import as_count, as_pooling
+from keyrow._arguments import as_count
 from keyrow._arrays import Array, as_floats, as_integers, as_vector, on_host
 from keyrow._options import Options, as_device
 from keyrow._progress import Path, progress
@@ -154,8 +152,7 @@ class Table:
         offsets = as_vector(offsets, "offsets")
         if weights is not None:
             weights = as_floats(weights, "weights", tuple(keys.shape))
-        pooling = as_pooling(mode)
-        return self._native.pool(keys, offsets, False, pooling, weights, bool(insert), None)
+        return self._native.pool(keys, offsets, mode, weights, bool(insert))
 
     def contains(self, keys: Array) -> Array:
         """Return whether each key has a row."""
@@ -230,9 +227,7 @@ class Table:
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         Table.__init__(self, saved["dim"], **saved["options"])
-        self._replace(saved, self.seed)
-        if optimizer := self.optimizer:
-            self._reset_optimizer(optimizer, saved["step_count"], saved["keys"], saved["state"])
+        self._take(saved, self.options, evict=True)
         self._trainer = saved["trainer"]
 
     # The rest serves keyrow's other modules.
@@ -269,13 +264,23 @@ class Table:
         keys = as_integers(keys, "keys")
         return keys, as_floats(rows, name, (*keys.shape, self._dim))
 
-    def _replace(self, entries: _rows.Entries, seed: int) -> None:
-        self._native.replace(_rows.checked(entries, self._dim), as_count(seed, "seed"))
+    def _replace(self, entries: _rows.Entries, seed: int, evict: bool = False) -> None:
+        self._native.replace(_rows.checked(entries, self._dim), as_count(seed, "seed"), evict)
+
+    def _take(self, entries: _rows.Entries, options: Options, evict: bool) -> None:
+        """Hold these rows and this state, which come from a table with `options`."""
+        self._replace(entries, options.seed, evict)
+        if options.optimizer:
+            keys, state = entries["keys"], entries["state"]
+            if len(self) < len(keys):  # State would bring an evicted key back.
+                kept = self.contains(keys)
+                keys, state = keys[kept], state[kept]
+            self._reset_optimizer(options.optimizer, entries["step_count"], keys, state)
 
     def _reset_optimizer(
-        self, optimizer: Optimizer, step_count: int = 0, keys: Array = (), state: Array = None
+        self, optimizer: Optimizer, step_count: int, keys: Array, state: Array
     ) -> None:
-        keys, state = as_vector(on_host(keys), "keys"), on_host(state)
+        keys = as_vector(on_host(keys), "keys")
         shape = (len(keys), *optimizer.state_shape(self._dim))
-        state = as_floats(np.zeros(shape) if state is None else state, "state", shape)
+        state = as_floats(on_host(state), "state", shape)
         self._native.reset_optimizer(optimizer, as_count(step_count, "step"), keys, state)

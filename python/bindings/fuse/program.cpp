@@ -74,7 +74,7 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
   Kind kind = keys.kind;
   kind.device = device;
   follow_streams(device, kind.exchange());
-  Output<std::uint32_t> numbers(kind, keys.span().size());
+  Allocation<std::uint32_t> numbers(kind, keys.span().size());
   std::vector<Array> inputs = to_arrays(others);
   inputs.insert(inputs.begin(), Array(numbers.span.data(), fuse::Dtype::uint32, shape, {}, device));
   inputs[0].trusted = true;

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
 
 from keyrow._options import Options
 from keyrow._progress import Path as AnyPath
 from keyrow._table import LOADED, Table
+from keyrow._torch import unwrapped
 from keyrow.distributed._parallelize import table_modules
 from keyrow.distributed._storage import Reader, write
-from keyrow.nn._shard import Shard, evict_excess, without_tables
+from keyrow.nn._shard import Shard, without_tables
 
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
 
@@ -29,7 +29,7 @@ def save(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
 
     The folder's last checkpoint is deleted only once the new one is whole and on disk.
     """
-    model = _unwrapped(model)
+    model = unwrapped(model)
     tables = {name: module.table for name, module in table_modules(model).items()}
     shards = {table._shard for table in tables.values()}
     if None in shards and dist.is_initialized() and dist.get_world_size() > 1:
@@ -74,7 +74,7 @@ def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
     if common["version"] != _VERSION:
         raise ValueError(f"{folder} has format version {common['version']}; upgrade keyrow")
 
-    model, optimizers = _unwrapped(model), _listed(optimizer)
+    model, optimizers = unwrapped(model), _listed(optimizer)
     tables = {name: module.table for name, module in table_modules(model).items()}
     if (dims := {name: table.dim for name, table in tables.items()}) != common["tables"]:
         raise ValueError(f"{folder} has the tables and dims {common['tables']}, and not {dims}")
@@ -114,12 +114,7 @@ def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> No
     del pieces
 
     # Only a table that was bounded may lose rows to an uneven split.
-    entries = evict_excess(entries, table.options) if saved.max_rows else entries
-    table._replace(entries, saved.seed)
-    if saved.optimizer:
-        table._reset_optimizer(
-            saved.optimizer, entries["step_count"], entries["keys"], entries["state"]
-        )
+    table._take(entries, saved, evict=bool(saved.max_rows))
     table._trainer = LOADED if saved.optimizer else None
 
 
@@ -133,12 +128,6 @@ def _checkpoints(folder: Path) -> dict[int, Path]:
         for path in folder.glob("keyrow-checkpoint-*")
     )
     return {int(match[1]): folder / match[0] for match in matches if match}
-
-
-def _unwrapped(model: Any) -> torch.nn.Module:
-    while isinstance(model, DistributedDataParallel) or hasattr(model, "_orig_mod"):
-        model = model.module if isinstance(model, DistributedDataParallel) else model._orig_mod
-    return model  # type: ignore[no-any-return]
 
 
 def _listed(optimizer: Optimizers) -> Sequence[torch.optim.Optimizer]:

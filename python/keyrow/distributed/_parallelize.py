@@ -1,17 +1,17 @@
 """Shards a model's tables, and wraps the rest in DistributedDataParallel."""
 
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from keyrow import _torch
 from keyrow._table import LOADED, Table
-from keyrow.nn._handle import dense, point, table_of
+from keyrow.nn._handle import Handle, dense
 from keyrow.nn._module import TableModule
-from keyrow.nn._shard import Shard, evict_excess
+from keyrow.nn._shard import Shard
 
 
 def parallelize(
@@ -29,15 +29,12 @@ def parallelize(
     _check(modules, shard)
     for module in modules.values():
         _keep_share(module.table, shard)
-        point(module.handle, module.table)
-        module.handle.grad = None
+        module.handle.point_at(module.table)
 
     if not any(parameter.requires_grad for parameter in dense(model)):
         return model
     parameters = model.named_parameters(remove_duplicate=False)
-    ignored = [name for name, parameter in parameters if table_of(parameter) is not None]
-    ignored += getattr(model, "_ddp_params_and_buffers_to_ignore", [])
-    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
+    _torch.ignore_in_ddp(model, [name for name, p in parameters if isinstance(p, Handle)])
     return DistributedDataParallel(model, process_group=process_group, **ddp_options)
 
 
@@ -48,7 +45,7 @@ def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
 def _new_shard(parent: Any) -> Shard:
     # Tables have a group of their own, so their messages need no order among DDP's. It is Gloo's
     # whatever the parent's back end, because those messages are in main memory.
-    timeout: timedelta = parent._get_backend(parent._device_types[0]).options._timeout
+    timeout = _torch.timeout_of(parent)
     ranks = dist.get_process_group_ranks(parent)
     some = parent is not dist.group.WORLD
     group: Any = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
@@ -88,7 +85,7 @@ def _keep_share(table: Table, shard: Shard) -> None:
                 name: other.share(getattr(options, name)) for name in ("max_rows", "max_waiting")
             }
             own = replace(options, **limits)  # type: ignore[arg-type]
-            shares.append(evict_excess(other.select(whole), own) | {"options": vars(own)})
+            shares.append(other.select(whole) | {"options": vars(own)})
     received: list[Any] = [None]
     dist.scatter_object_list(received, shares, group=shard.group, group_src=0)
     received[0]["options"]["device"] = table.device

@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
-from torch.utils import _pytree as pytree
+
+from keyrow._torch import pytree
 
 _ENTRY = "keyrow entry "  # In place of a tensor, before its entry's name.
 

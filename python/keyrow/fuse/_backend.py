@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from keyrow._torch import compile_with_inductor
 from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._native import Template
 from keyrow.fuse._regions import pays_beside_inductor
@@ -32,12 +33,7 @@ def backend(
     template = options.pop("template", "cheapest")
     if whole := rewrite(module, template, direct_call, _operator_call):
         return whole.forward
-    # Importing Inductor takes longer than compiling a kernel does.
-    from torch._inductor import list_mode_options
-    from torch._inductor.compile_fx import compile_fx
-
-    patches = {**(list_mode_options(mode) if mode else {}), **options}
-    return compile_fx(module, example_inputs, config_patches=patches)  # type: ignore[return-value]
+    return compile_with_inductor(module, example_inputs, mode, options)
 
 
 def rewrite(

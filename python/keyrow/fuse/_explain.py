@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from keyrow._torch import no_recompile_limit
 from keyrow.fuse._backend import direct_call, rewrite
 from keyrow.fuse._kernel import Kernel, over_rows
 from keyrow.fuse._lookup import as_lookup
@@ -76,7 +77,6 @@ def explain(
     def call() -> Any:  # Takes the entry in Dynamo's cache, of which `fn` may have only a few.
         return fn(*args, **kwargs)
 
-    limit = 1 << 20
-    with torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=limit):
+    with no_recompile_limit():
         torch.compile(call, backend=backend, dynamic=False)()
     return Report(kernels)

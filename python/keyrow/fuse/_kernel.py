@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from keyrow._operators import define_operator, hollow
 from keyrow._runtime import get_include
 from keyrow.fuse._native import Graph, Program, Template
 
@@ -46,15 +47,12 @@ def read_by_gradient(kernel: Kernel, wanted: tuple[int, ...]) -> list[bool]:
     return [graph.reads(i) for i in range(len(kernel.graph.inputs))]
 
 
-def to_save(kernel: Kernel, wanted: tuple[int, ...], inputs: Sequence[Tensor]) -> list[Tensor]:
+def to_save(
+    kernel: Kernel, wanted: tuple[int, ...], inputs: Sequence[Tensor], first: int = 0
+) -> list[Tensor]:
     """Of an input that gives the gradient only its sizes, keep only those: it may then change."""
-    read = read_by_gradient(kernel, wanted)
+    read = read_by_gradient(kernel, wanted)[first:]
     return [x if keep else hollow(x, x.shape) for x, keep in zip(inputs, read, strict=True)]
-
-
-def hollow(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """Return a tensor of this shape whose elements are never to be read."""
-    return like.new_empty_strided(shape, (0,) * len(shape))
 
 
 def defined(grads: Sequence[Tensor | None]) -> dict[int, Tensor]:
@@ -121,15 +119,6 @@ def fake_outputs(text: str, template: str, inputs: list[Tensor]) -> list[Tensor]
         inputs[0].new_empty([sizes.get(dim, dim) for dim in shape], dtype=getattr(torch, dtype))
         for dtype, shape in graph.outputs
     ]
-
-
-def define_operator(
-    name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any]
-) -> None:
-    """Define an operator that calls keyrow, which a CUDA graph cannot capture."""
-    torch.library.define(name, schema, tags=(torch.Tag.cudagraph_unsafe,))
-    torch.library.impl(name, ("cpu", "cuda"), real)
-    torch.library.register_fake(name, fake)
 
 
 torch.library.define("keyrow::fused", _SCHEMA)

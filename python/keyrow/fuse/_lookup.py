@@ -4,23 +4,31 @@ from typing import Any, NamedTuple
 
 from torch import fx
 
+from keyrow.fuse._tracing import example
+from keyrow.nn._compiled import entries_of
+
+_MOST_AXES = 5  # Of the keys, since a kernel's values have at most six.
+
 
 class Lookup(NamedTuple):
-    """The operator's arguments. With a `graph`, it returns that kernel's results on the rows."""
+    """A read that gives each key of one feature its row."""
 
-    handle: Any
-    token: Any
-    keys: Any
+    handle: fx.Node
+    token: fx.Node
+    keys: fx.Node
     insert: bool
     dim: int
     dtype: str
     settled: bool
-    graph: str
-    template: str
-    inputs: list[Any]
 
 
 def as_lookup(node: fx.Node) -> Lookup | None:
     if str(node.target) != "keyrow.lookup.default":
         return None
-    return Lookup(*node.args)  # type: ignore[arg-type]
+    arguments: Any = node.args
+    handles, tokens, ids, plan, concat, *_ = arguments
+    entry, *more = entries_of(plan)
+    if more or concat or entry.mode or example(ids[0]).ndim > _MOST_AXES:
+        return None
+    traits = (entry.dim, entry.dtype, entry.settled)
+    return Lookup(handles[0], tokens[0], ids[0], entry.trains, *traits)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
+from keyrow._torch import pytree
 from keyrow.fuse._builder import Builder, Carrier, require
 from keyrow.fuse._kernel import Kernel, kernel_for
 from keyrow.fuse._lookup import as_lookup
@@ -36,16 +36,16 @@ def fuse(
 
 
 def needs_gradient(nodes: list[fx.Node]) -> bool:
-    return any(x is not None and x.requires_grad for x in tree_leaves(list(map(example, nodes))))
+    examples = pytree.tree_leaves(list(map(example, nodes)))
+    return any(x is not None and x.requires_grad for x in examples)
 
 
 def table_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node | None:
     """Add the call of a kernel whose first input is a lookup. Return None for any other."""
-    if (lookup := as_lookup(inputs[0])) is None:
+    if as_lookup(inputs[0]) is None:
         return None
-    text, template = kernel.key
-    fused = lookup._replace(graph=text, template=template, inputs=inputs[1:])
-    return graph.call_function(torch.ops.keyrow.lookup.default, tuple(fused))
+    arguments = (*inputs[0].args[:-3], inputs[1:], *kernel.key)
+    return graph.call_function(torch.ops.keyrow.lookup.default, arguments)
 
 
 def _build(region: Region, batch_of_one: bool) -> Builder:

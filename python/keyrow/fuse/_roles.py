@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import SymBool, SymFloat, SymInt, Tensor, fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from keyrow._torch import FakeTensor, FakeTensorMode
 from keyrow.fuse._arithmetic import ELEMENTWISE
 from keyrow.fuse._builder import Builder
 from keyrow.fuse._lookup import Lookup, as_lookup

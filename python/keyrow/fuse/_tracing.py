@@ -9,19 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from keyrow import _torch
+from keyrow._torch import FakeTensorMode, TorchDispatchMode, enable_python_dispatcher
 
 # Functions from elsewhere may have effects, or gradients of their own.
 _MODULES = {
     "_operator",
     "torch",
-    "torch._C._linalg",
-    "torch._C._nn",
-    "torch._C._special",
-    "torch._ops.aten",
-    "torch._tensor",
+    *_torch.OPERATOR_MODULES,
     "torch.functional",
     "torch.nn.functional",
 }
@@ -94,7 +90,7 @@ def _is_pure(op: Any, args: Any, writes_own: bool) -> bool:
     if op is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on data.
         return all(i is None or i.dtype in (torch.int32, torch.int64) for i in args[1])
     # Batch norm's schema does not own up to its running statistics.
-    writes = (op._schema.is_mutable and not writes_own) or "batch_norm" in op.name()
+    writes = (_torch.is_mutable(op) and not writes_own) or "batch_norm" in op.name()
     return not writes and _UNSAFE.isdisjoint(op.tags)
 
 

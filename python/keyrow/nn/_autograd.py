@@ -1,51 +1,56 @@
-"""Ties a table's output to its handle in the autograd graph."""
+"""The one node that ties tables' results to their handles in the autograd graph."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from keyrow import _core
-from keyrow._table import Table
-from keyrow.nn._gradient import TableGradient
-
-Read = Callable[[_core.Probe | None], Tensor]
-"""Reads rows from the table, and notes which in the probe if it is given one."""
+from keyrow import _torch
 
 
-def read_rows(handle: Tensor, table: Table, read: Read, weights: Tensor | None = None) -> Tensor:
-    """Call `read`, so that gradients reach the handle and the weights that it uses."""
-    wanted = handle.requires_grad or (weights is not None and weights.requires_grad)
-    if wanted and torch.is_grad_enabled():
-        rows: Tensor = _ReadRows.apply(handle, weights, table, read)
-        return rows
-    return read(None)
+class Read(Protocol):
+    """A read of tables, done now or recorded in a compiled graph.
 
+    `wanted` tells which inputs need a gradient, and is empty if no backward pass will follow.
+    """
 
-def refuse_second_derivative() -> None:
-    if torch.is_grad_enabled():
-        raise RuntimeError("keyrow tables have no second derivative: drop create_graph=True")
-
-
-class _ReadRows(torch.autograd.Function):
-    @staticmethod
     def forward(
-        ctx: Any, handle: Tensor, weights: Tensor | None, table: Table, read: Read
-    ) -> Tensor:
-        ctx.table = table
-        ctx.probe = _core.Probe()
-        ctx.weights_shape = None if weights is None else weights.shape
-        return read(ctx.probe)
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Return the results, and the tensors to save."""
+
+    def backward(
+        self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]
+    ) -> Sequence[Tensor | None]:
+        """Return the gradient of each input."""
+
+
+def differentiable(read: Read, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Run `read`. Its inputs are the handle of each feature, and then weights and the like."""
+    if torch.is_grad_enabled():
+        for tensor in inputs:
+            if tensor.requires_grad:
+                results: Sequence[Tensor] = _record(read, *inputs)
+                return results
+    return read.forward(inputs, ())[0]
+
+
+class _ReadTables(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, read: Read, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.read = read
+        ctx.set_materialize_grads(False)
+        results, saved = read.forward(inputs, ctx.needs_input_grad[1:])
+        if saved:
+            ctx.save_for_backward(*saved)
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
-        table: Table = ctx.table
-        grad = grads[0].resolve_neg().contiguous()
-        for_table = for_weights = None
-        if ctx.needs_input_grad[0]:
-            for_table = TableGradient(table, table._native.backward(ctx.probe, grad))
-        if ctx.needs_input_grad[1]:
-            for_weights = table._native.backward_weights(ctx.probe, grad).view(ctx.weights_shape)
-        return for_table, for_weights, None, None
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("keyrow tables have no second derivative: drop create_graph=True")
+        return None, *ctx.read.backward(ctx.saved_tensors, grads, ctx.needs_input_grad[1:])
+
+
+_record = _torch.direct_apply(_ReadTables)

@@ -6,11 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from keyrow._arguments import as_count, as_pooling
+from keyrow import _core, _torch
+from keyrow._arguments import as_count
 from keyrow._rows import Rows
 from keyrow._table import Table
 from keyrow._text import hash_strings
-from keyrow.nn._features import Feature, as_bags, as_keys, from_keyed_jagged
+from keyrow.nn._features import Feature, as_feature, check_weighted, from_keyed_jagged, from_stacked
 from keyrow.nn._module import TableModule
 from keyrow.nn._reading import read_tables
 
@@ -23,8 +24,11 @@ class EmbeddingCollection(torch.nn.Module):
             "dim" and that table's own `mode` and options.
         features: Further features, each with the name of the table that it shares.
         mode: How a sample's IDs are pooled: "sum", "mean" or "max". With None, each ID gets a row.
+        concat: Whether the result is one tensor, with the features side by side, and not a dict.
         options: Those of `keyrow.Table`, for each table. One `seed` gives each table another.
     """
+
+    concat = False
 
     def __init__(
         self,
@@ -32,9 +36,11 @@ class EmbeddingCollection(torch.nn.Module):
         features: Mapping[str, str] | None = None,
         *,
         mode: Literal["sum", "mean", "max"] | None = "sum",
+        concat: bool = False,
         **options: Any,
     ) -> None:
         super().__init__()
+        self.concat = bool(concat)
         self.embeddings = torch.nn.Module()
         self.modes: dict[str, str | None] = {}
         seed = options.pop("seed", None)
@@ -48,9 +54,9 @@ class EmbeddingCollection(torch.nn.Module):
                 own.setdefault("seed", (as_count(seed, "seed") + int(hash_strings(name))) % 2**64)
             self.modes[name] = own.pop("mode", mode)
             if self.modes[name] is not None:
-                as_pooling(str(self.modes[name]))
+                _core.validate_mode(self.modes[name])
             # add_module would refuse a name such as "type".
-            self.embeddings._modules[name] = TableModule(own.pop("dim", None), (), own)
+            _torch.children(self.embeddings)[name] = TableModule(own.pop("dim", None), (), own)
         self.features = {name: name for name in tables} | dict(features or {})
         for feature, table in self.features.items():
             if table not in tables:
@@ -58,8 +64,8 @@ class EmbeddingCollection(torch.nn.Module):
 
     def __getitem__(self, table: str) -> TableModule:
         """Return the module that holds this table and its handle, to freeze it or to group it."""
-        module: Any = self.embeddings._modules[table]
-        return module  # type: ignore[no-any-return]
+        module: TableModule = _torch.children(self.embeddings)[table]
+        return module
 
     @property
     def tables(self) -> dict[str, Table]:
@@ -75,52 +81,45 @@ class EmbeddingCollection(torch.nn.Module):
         for table, part in [(self[name].table, part) for name, part in rows.items()]:
             table.restore(part)
 
-    def forward(self, batch: Any) -> dict[str, Tensor]:
-        """Return the rows of each feature in `batch`, which is a KeyedJaggedTensor or a dict.
+    def forward(self, batch: Any) -> Any:
+        """Return the rows of each feature in `batch`: a dict, or with `concat` one tensor.
 
-        A value of the dict has one ID a sample, or is 2-D or nested with a bag a sample, or is a
+        The batch is a KeyedJaggedTensor, one tensor whose second axis is the features, or a dict. A
+        value of the dict has one ID a sample, or is 2-D or nested with a bag a sample, or is a
         tuple of `EmbeddingBag`'s arguments: `(input, offsets)` or `(input, offsets, weights)`.
         """
-        if not isinstance(batch, Mapping):
-            if not hasattr(batch, "lengths"):
-                raise TypeError(f"batch must be a dict or a KeyedJaggedTensor, got {type(batch)}")
-            batch = from_keyed_jagged(batch)
-        if unknown := [name for name in batch if name not in self.features]:
-            raise ValueError(f"unknown features {unknown}; there are {list(self.features)}")
+        given = self._split(batch)
+        children = _torch.children(self.embeddings)
+        names, modules, modes, features = [], [], [], []
+        for name, table in self.features.items():  # This order is the same on all ranks.
+            if name in given:
+                names.append(name)
+                modules.append(children[table])
+                modes.append(self.modes[table])
+                features.append(given[name])
+        if not names and self.concat:
+            raise ValueError(f"batch has none of the features {list(self.features)}")
+        rows = read_tables(modules, modes, features, self.concat) if names else []
+        if self.concat:
+            return rows[0]
+        return dict.fromkeys(given) | dict(zip(names, rows, strict=True))
 
-        # In the collection's order, which all ranks share.
-        modes, modules = self.modes, self.embeddings._modules
-        names: dict[str, list[str]] = {}
-        for name, table in self.features.items():
-            if name in batch:
-                names.setdefault(table, []).append(name)
-        reads: list[Any] = [
-            (
-                modules[table],
-                modes[table],
-                [_feature(name, batch[name], modes[table]) for name in own],
+    def _split(self, batch: Any) -> dict[str, Feature]:
+        tables, modes = self.features, self.modes
+        if isinstance(batch, Tensor):
+            return from_stacked(batch, list(tables))
+        if isinstance(batch, Mapping):
+            if unknown := [name for name in batch if name not in tables]:
+                raise ValueError(f"unknown features {unknown}; there are {list(tables)}")
+            return {name: as_feature(ids, modes[tables[name]], name) for name, ids in batch.items()}
+        if not hasattr(batch, "lengths"):
+            raise TypeError(
+                f"batch must be a dict, a tensor or a KeyedJaggedTensor, got {type(batch)}"
             )
-            for table, own in names.items()
-        ]
-
-        results = dict(batch)
-        outputs = read_tables(reads) if reads else []
-        for own, (_, mode, features), rows in zip(names.values(), reads, outputs, strict=True):
-            if mode and len(own) == 1:
-                results[own[0]] = rows
-                continue
-            parts = rows.split([f.bags if mode else f.keys.numel() for f in features])
-            for name, feature, part in zip(own, features, parts, strict=True):
-                results[name] = part if mode else part.view(*feature.keys.shape, part.shape[1])
-        return results
-
-
-def _feature(name: str, value: Any, mode: str | None) -> Feature:
-    if isinstance(value, Tensor) and (value.ndim == 1 or mode is None) and not value.is_nested:
-        return Feature(as_keys(value, name))
-    if isinstance(value, Feature):
-        return value
-    if isinstance(value, tuple):
-        input, offsets, weights = (*value, None) if len(value) == 2 else value
-        return as_bags(input, offsets, weights, True, name)
-    return as_bags(value, None, None, True, name)
+        features = from_keyed_jagged(batch, tables)
+        for name, (keys, _, weights, _) in features.items():
+            if weights is not None:
+                check_weighted(modes[tables[name]])
+            if modes[tables[name]] is None:
+                features[name] = (keys, None, None, True)
+        return features

@@ -1,195 +1,226 @@
-"""A table lookup inside a compiled graph, alone or fused with the arithmetic that follows it.
+"""A read of tables inside a compiled graph, alone or fused with the arithmetic that follows it.
 
-A compiled graph holds only tensors. A lookup takes its handle's token, which has the handle's
-number, and returns a ticket: a copy with a serial number, which keeps notes alive for the backward
-pass. The ticket is written back to the token, so no lookup is dropped, reordered or merged with
-another. The backward pass gives the handle a plain zero, and stashes the gradient for its hook.
+A compiled graph holds only tensors. A read takes each handle's token, which has the handle's
+number, and returns a ticket: a copy with a serial number, which keeps the pass alive for its
+backward pass. The ticket is written back to the tokens, so no read is dropped, reordered or merged
+with another. The backward pass gives a handle a plain zero, and stashes the gradient for its hook.
 Tokens and tickets stay on the CPU, so that reading them never waits for a GPU.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from keyrow import _core
-from keyrow._table import Table
-from keyrow.fuse import _kernel
-from keyrow.fuse._lookup import Lookup
-from keyrow.nn._autograd import refuse_second_derivative
-from keyrow.nn._handle import stash, table_by_number
-from keyrow.nn._replay import is_first_run
-
-
-def is_traceable(keys: object) -> bool:
-    """Tell whether these keys can go into a graph. The eager path deals with all others."""
-    if not isinstance(keys, Tensor) or keys.dtype not in (torch.int64, torch.int32):
-        return False
-    plain = keys.layout is torch.strided and not keys.is_nested
-    return plain and (keys.is_cpu or keys.is_cuda) and keys.ndim < 6
-
-
-def traced_lookup(handle: Any, keys: Tensor, insert: bool) -> Tensor:
-    lookup = torch.ops.keyrow.lookup.default
-    token, traits = handle._keyrow_token, handle._keyrow_traits
-    rows: Tensor = lookup(handle, token, keys, insert, *traits, "", "", [])[0]
-    return rows
-
-
-@dataclass
-class _Notes:
-    """What a backward pass needs. It has `rows` as a copy, or `reread` to find them again."""
-
-    table: Table
-    probe: _core.Probe
-    rows: Tensor | None = None
-    reread: tuple[Tensor, Tensor, _core.Probe] | None = None
-
+from keyrow import _torch
+from keyrow._operators import define_operator, hollow
+from keyrow.nn._autograd import differentiable
+from keyrow.nn._features import Feature, as_native, weights_of
+from keyrow.nn._handle import Handle
+from keyrow.nn._pass import Pass
 
 _serials = itertools.count()
-_notes: dict[int, _Notes] = {}
+_passes: dict[int, Any] = {}
 
 
-class _Function(torch.autograd.Function):
-    """The kernel's first input is the rows. Here the handle stands for them."""
+class Entry(NamedTuple):
+    """What a graph knows of one feature and its table."""
 
-    @staticmethod
-    def forward(ctx: Any, lookup: Lookup, trains: bool, *inputs: Tensor) -> tuple[Tensor, ...]:
-        wanted = tuple(i for i, x in enumerate(inputs) if trains and x.requires_grad)
-        ctx.key, ctx.wanted = (lookup.graph, lookup.template), wanted
-        inputs = (_kernel.hollow(inputs[0], (*lookup.keys.shape, lookup.dim)), *inputs[1:])
-        *outputs, ticket = torch.ops.keyrow.read(
-            *ctx.key, inputs, wanted, lookup.token, lookup.keys, lookup.insert, lookup.settled
+    dim: int
+    dtype: str
+    settled: bool
+    mode: str | None
+    trains: bool
+    has_offsets: bool
+    has_weights: bool
+    starts_only: bool
+
+
+def read_traced(
+    handles: list[Handle],
+    modes: list[str | None],
+    trains: list[bool],
+    features: list[Feature],
+    concat: bool,
+) -> Sequence[Tensor]:
+    """An operator takes flat lists, so a plan in text says which tensors make up each feature."""
+    lines, ids = [], []
+    for f, (keys, offsets, weights, starts_only) in enumerate(features):
+        flags = f"{trains[f]} {offsets is not None} {weights is not None} {starts_only}"
+        lines.append(f"{handles[f].traits} {modes[f]} {flags}")
+        ids += [keys] if offsets is None else [keys, offsets]
+    tokens = [handle.token for handle in handles]
+    results: list[Tensor] = torch.ops.keyrow.lookup.default(
+        handles, tokens, ids, ";".join(lines), concat, weights_of(features), "", ""
+    )
+    return results
+
+
+@functools.cache
+def entries_of(plan: str) -> list[Entry]:
+    words = {"True": True, "False": False, "None": None}
+    lines: list[list[Any]] = [line.split() for line in plan.split(";")]
+    return [Entry(int(dim), *(words.get(w, w) for w in rest)) for dim, *rest in lines]  # type: ignore[arg-type]
+
+
+def _features(plan: str, ids: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Feature]:
+    tensors, weights = iter(ids), iter(inputs)
+    return [
+        (
+            next(tensors),
+            next(tensors) if entry.has_offsets else None,
+            next(weights) if entry.has_weights else None,
+            entry.starts_only,
         )
-        lookup.token.copy_(ticket)
-        if wanted and lookup.graph:
-            inputs = tuple(_kernel.to_save(_kernel.kernel_for(*ctx.key), wanted, inputs))
-        ctx.save_for_backward(ticket, *inputs)
-        ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        for entry in entries_of(plan)
+    ]
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
-        ticket, *inputs = ctx.saved_tensors
-        given = _kernel.defined(grads)
-        results = torch.ops.keyrow.read_backward(
-            *ctx.key, [*inputs, *given.values()], ctx.wanted, list(given), ticket
+
+def _fuser() -> Any:
+    from keyrow.fuse import _fused_pass  # Only a graph that the fuser has rewritten needs it.
+
+    return _fused_pass
+
+
+class _TracedRead(NamedTuple):
+    """Records a read in the graph. With a `kernel`, the results are that kernel's on the rows."""
+
+    tokens: list[Tensor]
+    ids: list[Tensor]
+    plan: str
+    concat: bool
+    kernel: tuple[str, str]
+
+    def forward(
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        count = len(self.tokens)
+        others = inputs[count:]
+        *results, ticket = torch.ops.keyrow.read(
+            self.tokens, self.ids, self.plan, self.concat, others, *self.kernel, wanted
         )
-        found = dict(zip(ctx.wanted, results, strict=True))
-        return None, None, *map(found.get, range(len(inputs)))
+        for token, copy in zip(self.tokens, ticket.unbind(), strict=True):
+            token.copy_(copy)
+        if not wanted:
+            return results, ()
+        if self.kernel[0]:
+            return results, [ticket, *_fuser().to_save(self.kernel, wanted, others)]
+        return results, [ticket, *(hollow(x, x.shape) for x in others)]
+
+    def backward(
+        self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]
+    ) -> list[Tensor | None]:
+        ticket, *others = saved
+        given = [grad is not None for grad in grads]
+        if not (self.concat or self.kernel[0]):  # An unused result gives no gradient, not a zero.
+            weighted = (entry.has_weights for entry in entries_of(self.plan))
+            used = [*given, *itertools.compress(given, weighted)]
+            wanted = tuple(a and b for a, b in zip(wanted, used, strict=True))
+        defined = [grad for grad in grads if grad is not None]
+        found = iter(torch.ops.keyrow.read_backward(ticket, others, defined, given, wanted))
+        return [next(found) if flag else None for flag in wanted]
 
 
-def _lookup(*arguments: Any) -> list[Tensor]:
-    lookup = Lookup(*arguments)
-    return list(_Function.apply(lookup, torch.is_grad_enabled(), lookup.handle, *lookup.inputs))
+def _lookup(
+    handles: list[Tensor],
+    tokens: list[Tensor],
+    ids: list[Tensor],
+    plan: str,
+    concat: bool,
+    inputs: list[Tensor],
+    graph: str,
+    template: str,
+) -> list[Tensor]:
+    read = _TracedRead(tokens, ids, plan, concat, (graph, template))
+    with _torch.plain_tensors():
+        return list(differentiable(read, [*handles, *inputs]))
 
 
 def _read(
-    text: str,
-    template: str,
+    tokens: list[Tensor],
+    ids: list[Tensor],
+    plan: str,
+    concat: bool,
     inputs: list[Tensor],
-    wanted: Sequence[int],
-    token: Tensor,
-    keys: Tensor,
-    insert: bool,
-    settled: bool,
+    graph: str,
+    template: str,
+    wanted: list[bool],
 ) -> list[Tensor]:
-    number, serial = token.tolist()[0], next(_serials)
-    notes = _Notes(table_by_number(number), _core.Probe())
-    table, probe = notes.table._native, notes.probe if wanted else None
-    keys = keys.to(torch.int64).contiguous()
-    insert = insert and is_first_run(notes.table, [(keys,)])
-    kernel = _kernel.kernel_for(text, template) if text else None
-    needs_rows = kernel and wanted and _kernel.read_by_gradient(kernel, tuple(wanted))[0]
-    if kernel is None:
-        outputs = [table.lookup(keys, insert, probe)]
-    elif needs_rows and not (settled and insert):  # A later lookup may change what these keys read.
-        notes.rows = table.lookup(keys, insert, probe)
-        outputs = kernel.program(notes.rows, *inputs[1:])
+    numbers, serial = [token.tolist()[0] for token in tokens], next(_serials)
+    handles, entries = [Handle.by_number(number) for number in numbers], entries_of(plan)
+    features = list(map(as_native, _features(plan, ids, inputs)))
+    trains = [entry.trains for entry in entries]
+    if graph:
+        run = _fuser().FusedPass(handles[0], trains[0], features[0], (graph, template))
     else:
-        program = _kernel.over_rows(kernel, notes.table.dtype).program
-        outputs, numbers = program.read(table, keys, insert, probe, *inputs[1:])
-        if needs_rows:
-            notes.reread = (keys.clone(), numbers, _witness(table))
-
-    ticket = token.new_tensor((number, serial))
+        run = Pass(handles, [entry.mode for entry in entries], trains, features, concat)
+    results, _ = run.forward(inputs, tuple(wanted))
+    ticket = tokens[0].new_tensor([(number, serial) for number in numbers])
     if wanted:
-        _notes[serial] = notes
-        weakref.finalize(ticket.untyped_storage(), _notes.pop, serial)
-    return [*outputs, ticket]
-
-
-def _witness(table: _core.Table) -> _core.Probe:
-    """Return a probe of no keys, for `backward_weights` to refuse once any row has changed."""
-    probe = _core.Probe()
-    table.lookup(torch.empty(0, dtype=torch.int64, device="cpu"), False, probe)
-    return probe
+        for handle in itertools.compress(handles, wanted):
+            handle.expect_stash()
+        _passes[serial] = run
+        weakref.finalize(ticket.untyped_storage(), _passes.pop, serial)
+    return [*results, ticket]
 
 
 def _read_backward(
-    text: str,
-    template: str,
-    inputs: list[Tensor],
-    wanted: Sequence[int],
-    given: Sequence[int],
-    ticket: Tensor,
+    ticket: Tensor, inputs: list[Tensor], grads: list[Tensor], given: list[bool], wanted: list[bool]
 ) -> list[Tensor]:
-    number, serial = ticket.tolist()
-    notes = _notes[serial]
-    table = notes.table._native
-    grads = inputs[1:]
-    if text:
-        kernel = _kernel.kernel_for(text, template)
-        grads = _gradients(_kernel.gradient_of(kernel, tuple(wanted), tuple(given)), notes, inputs)
-    if wanted[0] == 0:
-        stash(number, table.backward(notes.probe, grads[0].contiguous()))
-        grads[0] = inputs[0].new_zeros(1)
-    return grads
+    run, defined = _passes[ticket.tolist()[0][1]], iter(grads)
+    found = run.gradients(inputs, [next(defined) if flag else None for flag in given], (*wanted,))
+    for f, handle in enumerate(run.handles):
+        if found[f] is not None:
+            handle.stash(found[f])
+        found[f] = handle.new_zeros(1) if wanted[f] else None
+    return list(itertools.compress(found, wanted))
 
 
-def _gradients(kernel: _kernel.Kernel, notes: _Notes, inputs: list[Tensor]) -> list[Tensor]:
-    if notes.reread is None:
-        return kernel.program(inputs[0] if notes.rows is None else notes.rows, *inputs[1:])
-    keys, numbers, witness = notes.reread
-    table = notes.table._native
-    table.backward_weights(witness, inputs[0].new_empty(0))
-    program = _kernel.over_rows(kernel, notes.table.dtype).program
-    grads, found = program.read(table, keys, False, None, *inputs[1:])
-    if not torch.equal(found.view(torch.int32), numbers.view(torch.int32)):
-        raise RuntimeError(
-            "a key was erased between the forward and the backward pass, and a gradient needs its "
-            "row; erase keys after the backward pass"
-        )
-    return grads
-
-
-def _fake_read(text: str, template: str, inputs: list[Tensor], *_: Any) -> list[Tensor]:
-    rows = inputs[0]
-    outputs = _kernel.fake_outputs(text, template, inputs) if text else [rows.new_empty(rows.shape)]
-    return [*outputs, rows.new_empty(2, dtype=torch.int64, device="cpu")]
+def _fake_read(
+    tokens: list[Tensor],
+    ids: list[Tensor],
+    plan: str,
+    concat: bool,
+    inputs: list[Tensor],
+    graph: str,
+    template: str,
+    wanted: list[bool],
+) -> list[Tensor]:
+    results = []
+    features = _features(plan, ids, inputs)
+    for entry, (keys, offsets, _, starts_only) in zip(entries_of(plan), features, strict=True):
+        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - (not starts_only)]
+        shape = (*(bags if entry.mode else keys.shape), entry.dim)
+        results.append(keys.new_empty(shape, dtype=torch.float32))
+    if graph:
+        results = _fuser().fake_outputs(graph, template, [*results, *inputs])
+    elif concat:
+        results = [torch.cat(results, -1)]
+    return [*results, tokens[0].new_empty(len(tokens), 2)]
 
 
 def _fake_read_backward(
-    text: str, template: str, inputs: list[Tensor], wanted: Sequence[int], *_: Any
+    ticket: Tensor, inputs: list[Tensor], grads: list[Tensor], given: list[bool], wanted: list[bool]
 ) -> list[Tensor]:
-    return [inputs[i].new_empty(inputs[i].shape if i else 1) for i in wanted]
+    zeros = [grads[0].new_empty(1, dtype=torch.float32) for _ in wanted[len(inputs) :]]
+    return list(itertools.compress([*zeros, *(x.new_empty(x.shape) for x in inputs)], wanted))
 
 
-_KERNEL = "str graph, str template, Tensor[] inputs"
+_READ = "Tensor[] ids, str plan, bool concat, Tensor[] inputs, str graph, str template"
 torch.library.define(
-    "keyrow::lookup",
-    "(Tensor handle, Tensor(a!) token, Tensor keys, bool insert, int dim, str dtype, bool settled, "
-    f"{_KERNEL}) -> Tensor[]",
+    "keyrow::lookup", f"(Tensor[] handles, Tensor(a!)[] tokens, {_READ}) -> Tensor[]"
 )
 torch.library.impl("keyrow::lookup", "CompositeImplicitAutograd", _lookup)
-for _name, _rest, _real, _fake in (
-    ("read", "Tensor token, Tensor keys, bool insert, bool settled", _read, _fake_read),
-    ("read_backward", "int[] given, Tensor ticket", _read_backward, _fake_read_backward),
-):
-    _schema = f"({_KERNEL}, int[] wanted, {_rest}) -> Tensor[]"
-    _kernel.define_operator(f"keyrow::{_name}", _schema, _real, _fake)
+define_operator(
+    "keyrow::read", f"(Tensor[] tokens, {_READ}, bool[] wanted) -> Tensor[]", _read, _fake_read
+)
+define_operator(
+    "keyrow::read_backward",
+    "(Tensor ticket, Tensor[] inputs, Tensor[] grads, bool[] given, bool[] wanted) -> Tensor[]",
+    _read_backward,
+    _fake_read_backward,
+)

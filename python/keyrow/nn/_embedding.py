@@ -1,19 +1,14 @@
 """The counterparts of `torch.nn.Embedding` and `torch.nn.EmbeddingBag`."""
 
-from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from keyrow._arguments import as_pooling
-from keyrow.nn._autograd import read_rows
-from keyrow.nn._compiled import is_traceable, traced_lookup
-from keyrow.nn._features import Feature, as_bags, as_keys, check_weighted
+from keyrow import _core
+from keyrow.nn._features import as_bags, as_feature, as_tensor
 from keyrow.nn._module import TableModule
 from keyrow.nn._reading import read_tables
-from keyrow.nn._replay import is_first_run
 
 
 class Embedding(TableModule):
@@ -28,22 +23,13 @@ class Embedding(TableModule):
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the IDs' rows, shaped `input.shape + (dim,)`."""
-        if isinstance(input, Tensor) and input.is_nested and input.layout is torch.jagged:
+        if as_tensor(input, "input").is_nested:
             return self._nested(input)
-        handle, table = self.handle, self.table
-        if handle.is_cuda and table._shard is None and isinstance(input, Tensor):
-            input = input.to(handle.device)
-        if table._shard is None and not is_dynamo_compiling():
-            keys = as_keys(input)
-            insert = self._inserts(handle) and is_first_run(table, [(keys,)])
-            read = partial(table._native.lookup, keys, insert)
-            return self._as_output(read_rows(handle, table, read))
-        if table._shard is None and is_traceable(input):
-            return self._as_output(traced_lookup(handle, input, self._inserts(handle)))
-        rows = read_tables([(self, None, [Feature(as_keys(input))])])[0]
-        return rows.view(*input.shape, table.dim)
+        return read_tables([self], [None], [as_feature(input, None, "input")])[0]
 
     def _nested(self, input: Any) -> Tensor:
+        if input.layout is not torch.jagged:
+            raise TypeError("a nested input must have layout=torch.jagged")
         rows = self.forward(input.values())
         return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
 
@@ -63,7 +49,7 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         **options: Any,
     ) -> None:
-        as_pooling(mode)
+        _core.validate_mode(mode)
         super().__init__(dim, extra, options)
         self.mode = mode
         self.include_last_offset = include_last_offset
@@ -78,16 +64,6 @@ class EmbeddingBag(TableModule):
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
         """Return one row a bag: a row of 2-D or nested `input`, or what starts at an offset."""
-        feature = as_bags(input, offsets, per_sample_weights, not self.include_last_offset)
-        handle, table = self.handle, self.table
-        if table._shard is not None or is_dynamo_compiling():
-            return read_tables([(self, self.mode, [feature])])[0]
-        # One local table needs none of a pass's bookkeeping, which a small step would feel.
-        keys, offsets, starts_only, weights = (
-            feature.to(handle.device) if handle.is_cuda else feature
-        )
-        check_weighted(self.mode, weights)
-        insert = self._inserts(handle) and is_first_run(table, [feature])
-        bags = (keys, offsets, starts_only, as_pooling(self.mode), weights)
-        read = partial(table._native.pool, *bags, insert)
-        return self._as_output(read_rows(handle, table, read, weights))
+        starts_only = not self.include_last_offset
+        feature = as_bags(input, offsets, per_sample_weights, starts_only, self.mode, "input")
+        return read_tables([self], [self.mode], [feature])[0]

@@ -1,51 +1,74 @@
 """Brings the forms in which PyTorch and TorchRec give bags of IDs to one."""
 
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from keyrow import _core
 from keyrow._arrays import as_floats, as_integers, as_vector
 
+Feature: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, bool]
+"""Keys, offsets, weights, and whether the offsets leave out the last bag's end.
 
-class Feature(NamedTuple):
-    """Keys in bags. With no offsets, each row of the keys is a bag, or each key of a vector."""
+With no offsets, each row of the keys is a bag, or each key of a vector.
+"""
 
-    keys: Tensor
-    offsets: Tensor | None = None
-    starts_only: bool = False
-    """Whether the offsets leave out the last bag's end."""
-    weights: Tensor | None = None
 
-    @property
-    def bags(self) -> int:
-        if self.offsets is None:
-            return self.keys.shape[0]
-        return self.offsets.shape[0] - (0 if self.starts_only else 1)
+def as_feature(value: Any, mode: str | None, name: str) -> Feature:
+    """Take IDs in any form that a collection's batch may have."""
+    if is_dynamo_compiling():
+        if mode is None and _is_traceable(value):
+            return value, None, None, True  # The fuser needs the keys as they lie in memory.
+    elif ready := _core.ready_feature(value, mode is not None, Tensor):
+        return ready  # type: ignore[no-any-return]
+    if isinstance(value, tuple):
+        if len(value) not in (2, 3):
+            raise ValueError(f"{name} must be (input, offsets) or (input, offsets, weights)")
+        input, offsets, weights = (*value, None) if len(value) == 2 else value
+    elif not as_tensor(value, name).is_nested and (value.ndim == 1 or mode is None):
+        return as_keys(value, name), None, None, True
+    else:
+        input, offsets, weights = value, None, None
+    feature = as_bags(input, offsets, weights, True, mode, name)
+    return feature if mode else (feature[0], None, None, True)
 
-    def to(self, device: torch.device) -> "Feature":
-        """Move the tensors. Offsets on the CPU stay there, where checking them costs no wait."""
-        keys, offsets, starts_only, weights = self
-        if offsets is not None and offsets.is_cuda:
-            offsets = offsets.to(device)
-        return Feature(
-            keys.to(device),
-            offsets,
-            starts_only,
-            weights if weights is None else weights.to(device),
-        )
+
+def as_native(feature: Feature) -> Feature:
+    """Convert what a compiled graph may have left in another type or order."""
+    keys, offsets, weights, starts_only = feature
+    return (
+        keys.long().contiguous(),
+        offsets if offsets is None else offsets.contiguous(),
+        weights if weights is None else weights.contiguous(),
+        starts_only,
+    )
+
+
+def moved(feature: Feature, device: torch.device) -> Feature:
+    """Move the tensors. Offsets on the CPU stay there, where checking them costs no wait."""
+    keys, offsets, weights, starts_only = feature
+    if offsets is not None and offsets.is_cuda:
+        offsets = offsets.to(device)
+    return keys.to(device), offsets, weights if weights is None else weights.to(device), starts_only
+
+
+def weights_of(features: Sequence[Feature]) -> list[Tensor]:
+    return [feature[2] for feature in features if feature[2] is not None]
 
 
 def as_keys(value: object, name: str = "input") -> Tensor:
-    keys: Tensor = as_integers(_tensor(value, name), name)
+    keys: Tensor = as_integers(as_tensor(value, name), name)
     return keys
 
 
 def as_bags(
-    input: Any, offsets: Any, weights: Any, starts_only: bool, name: str = "input"
+    input: Any, offsets: Any, weights: Any, starts_only: bool, mode: str | None, name: str
 ) -> Feature:
     """Take the arguments of `torch.nn.EmbeddingBag.forward`."""
-    if _tensor(input, name).is_nested:
+    if as_tensor(input, name).is_nested:
         if offsets is not None or input.ndim != 2:
             raise ValueError(f"a nested {name} must have two axes, and takes no offsets")
         input, offsets = _flatten(input)
@@ -64,17 +87,29 @@ def as_bags(
         offsets = as_vector(offsets, "offsets")
         offsets = offsets if isinstance(offsets, Tensor) else torch.tensor(offsets, device="cpu")
     if weights is not None:
-        weights = _tensor(weights, "per_sample_weights")
+        check_weighted(mode)
+        weights = as_tensor(weights, "per_sample_weights")
         weights = as_floats(weights, "per_sample_weights", tuple(keys.shape))
-    return Feature(keys, offsets, starts_only, weights)
+    return keys, offsets, weights, starts_only
 
 
-def check_weighted(mode: str | None, weights: Tensor | None) -> None:
-    if weights is not None and mode != "sum":
+def check_weighted(mode: str | None) -> None:
+    if mode != "sum":
         raise ValueError(f'per_sample_weights need mode "sum", not {mode!r}')
 
 
-def from_keyed_jagged(batch: Any) -> dict[str, Feature]:
+def from_stacked(batch: Tensor, names: Sequence[str]) -> dict[str, Feature]:
+    """Split a tensor whose second axis is the features."""
+    if batch.is_nested or batch.ndim not in (2, 3) or batch.shape[1] != len(names):
+        raise ValueError(
+            f"a tensor batch must be [samples, {len(names)}] or [samples, {len(names)}, length], "
+            f"for the features {list(names)}"
+        )
+    columns = as_keys(batch.transpose(0, 1), "batch").unbind()
+    return {name: (keys, None, None, True) for name, keys in zip(names, columns, strict=True)}
+
+
+def from_keyed_jagged(batch: Any, known: Container[str]) -> dict[str, Feature]:
     """Split an object with the methods of TorchRec's KeyedJaggedTensor."""
     names = batch.keys()
     if getattr(batch, "variable_stride_per_key", bool)():
@@ -85,15 +120,21 @@ def from_keyed_jagged(batch: Any) -> dict[str, Feature]:
     ends = lengths.view(len(names), len(lengths) // len(names)).cumsum(1)
     offsets = torch.nn.functional.pad(ends, (1, 0))
     sizes = offsets[:, -1].tolist()
-    keys = as_vector(_tensor(batch.values(), "values"), "values")
+    keys = as_vector(as_tensor(batch.values(), "values"), "values")
     weights = batch.weights_or_none() if hasattr(batch, "weights_or_none") else None
     if weights is not None:
         weights = as_floats(weights, "weights", tuple(keys.shape)).split(sizes)
-    parts = zip(names, keys.split(sizes), offsets, weights or [None] * len(names), strict=True)
-    return {name: Feature(part, starts, False, scales) for name, part, starts, scales in parts}
+    parts = zip(names, keys.split(sizes), offsets.unbind(), weights or [None] * len(names), strict=True)
+    return {name: (ids, at, scales, False) for name, ids, at, scales in parts if name in known}
 
 
-def _tensor(value: object, name: str) -> Tensor:
+def _is_traceable(keys: object) -> bool:
+    if not isinstance(keys, Tensor) or keys.dtype not in (torch.int64, torch.int32):
+        return False
+    return keys.layout is torch.strided and not keys.is_nested and (keys.is_cpu or keys.is_cuda)
+
+
+def as_tensor(value: object, name: str) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
     return value

@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from keyrow import _core
+from keyrow import _core, _torch
 from keyrow._table import Table
 
 aten = torch.ops.aten
@@ -31,10 +31,10 @@ class TableGradient(Tensor):
     table: Table
     pending: _core.Gradient
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = _torch.no_torch_function
 
     def __new__(cls, table: Table, pending: _core.Gradient) -> Self:
-        self = Tensor._make_wrapper_subclass(
+        self: Self = _torch.make_wrapper_subclass(
             cls, (1,), dtype=torch.float32, device=device_of(table)
         )
         self.table = table
@@ -56,7 +56,7 @@ class TableGradient(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, op: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] = {}
     ) -> Any:
-        if op is _DETACH:  # Autograd's one call in a plain step.
+        if op is _DETACH:
             return TableGradient(args[0].table, args[0].pending)
         handler = _HANDLERS.get(op.overloadpacket)
         if handler is None or "out" in kwargs:
@@ -128,9 +128,8 @@ def _out_of_place(op: Any, a: Any, *rest: Any, **options: Any) -> TableGradient:
         a, rest = rest[0], (a,)
     if not isinstance(a, TableGradient):
         raise _unsupported(f"being the second operand of {op}")
-    in_place = getattr(getattr(aten, f"{op.overloadpacket.__name__}_"), op._overloadname)
     copy = _clone(op, a)
-    _in_place(in_place, copy, *rest, **options)
+    _in_place(_torch.in_place_form(op), copy, *rest, **options)
     return copy
 
 
@@ -190,13 +189,13 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     aten.add_: _add_in_place,
     aten.zero_: _zero,
     aten.linalg_vector_norm: _norm,
-    aten._amp_foreach_non_finite_check_and_unscale_: _unscale,
-    aten._foreach_norm: _each(_vector_norm, returns=True),
+    _torch.UNSCALE: _unscale,
+    _torch.foreach("norm"): _each(_vector_norm, returns=True),
 }
 for _name in ("mul", "div", "clamp", "clamp_min", "clamp_max"):
     _HANDLERS[getattr(aten, _name)] = _out_of_place
     _HANDLERS[getattr(aten, f"{_name}_")] = _in_place
 for _name in ("add", "mul", "div", "clamp_min", "clamp_max"):
-    _HANDLERS[getattr(aten, f"_foreach_{_name}")] = _each(getattr(Tensor, _name), returns=True)
+    _HANDLERS[_torch.foreach(_name)] = _each(getattr(Tensor, _name), returns=True)
 for _name in ("add_", "mul_", "div_", "clamp_min_", "clamp_max_", "zero_"):
-    _HANDLERS[getattr(aten, f"_foreach_{_name}")] = _each(getattr(Tensor, _name), returns=False)
+    _HANDLERS[_torch.foreach(_name)] = _each(getattr(Tensor, _name), returns=False)

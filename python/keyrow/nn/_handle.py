@@ -1,86 +1,148 @@
-"""The one-element parameter that stands for a table among a model's parameters."""
+"""The one-element parameter that stands for a table, and how gradients get to it."""
 
+import copy
 import itertools
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import unserializable_hook
 
-from keyrow import _core
+from keyrow import _core, _torch
 from keyrow._table import Table
 from keyrow.nn._gradient import TableGradient, device_of, require_zero
 
-_TAG = "_keyrow_table"
-
 # Compiled code holds only tensors, so it knows a handle by the number in the handle's token.
 _numbers = itertools.count()
-_handles: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+_handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
 # What compiled code left for a handle's hook, by that number and the backward pass.
 _stashed: dict[tuple[int, int], _core.Gradient] = {}
 
 
-def bind(handle: Tensor, table: Table) -> None:
-    """Make `handle` stand for `table`. A copy of a parameter has lost this, and is bound anew."""
-    point(handle, table)
-    number = next(_numbers)
-    _handles[number] = handle
-    with torch.inference_mode(False):
-        handle._keyrow_token = torch.tensor([number, 0], device="cpu")  # type: ignore[attr-defined]
-    trains = handle.requires_grad
-    handle.requires_grad_(True).register_hook(
-        unserializable_hook(partial(_as_table_gradient, number))
-    )
-    handle.requires_grad_(trains)
+class Handle(torch.nn.Parameter):
+    """Stands for a table among a model's parameters."""
+
+    table: Table
+    token: Tensor
+    traits: str
+    """The facts about the table that a compiled graph depends on. Dynamo guards them."""
+    _spare: TableGradient | None
+
+    def __new__(cls, table: Table, requires_grad: bool = True) -> Self:
+        with torch.inference_mode(False):
+            element = torch.zeros(1, dtype=torch.float32, device=device_of(table))
+            self: Self = _torch.make_subclass(cls, element, requires_grad)
+        self._bind(table)
+        return self
+
+    @classmethod
+    def adopt(cls, parameter: Any, table: Table) -> None:
+        """Make a plain parameter from a pickle into a handle. An optimizer may hold it already."""
+        vars(parameter).clear()
+        parameter.__class__ = cls
+        parameter._bind(table)
+
+    @staticmethod
+    def by_number(number: int) -> "Handle":
+        return _handles[number]
+
+    def _bind(self, table: Table) -> None:
+        self._number, self._hooked = next(_numbers), False
+        _handles[self._number] = self
+        with torch.inference_mode(False):
+            self.token = torch.tensor([self._number, 0], device="cpu")
+        self.point_at(table)
+
+    def point_at(self, table: Table) -> None:
+        """Stand for this table, as it is now."""
+        self.table, self._spare = table, None
+        self.traits = f"{table.dim} {table.dtype} {table._settled}"
+        with _torch.plain_tensors():
+            self.grad = None
+            if self.device != device_of(table):
+                self.data = torch.zeros_like(self, device=device_of(table))
+
+    def expect_stash(self) -> None:
+        """Get ready for a compiled backward pass. Until then a handle has no hook to pay for."""
+        if not self._hooked:
+            self._hooked = True
+            _torch.register_first_hook(self, unserializable_hook(partial(_unstash, self._number)))
+
+    def stash(self, gradient: _core.Gradient) -> None:
+        """Leave a gradient, which the handle gets if this backward pass reaches it."""
+        key = (self._number, _torch.backward_pass())
+        if key not in _stashed:
+            _torch.after_backward(lambda: _stashed.pop(key, None))
+        _stashed.setdefault(key, _core.Gradient()).add(gradient)
+
+    def release_gradient(self) -> None:
+        """Set `.grad` to None, and free the gradient's memory unless someone else has it."""
+        self.grad = None
+        if sys.getrefcount(self._spare) == 2:
+            self._spare.pending = _NOTHING  # type: ignore[union-attr]
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return Handle, (self.table, self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Handle":
+        return Handle(copy.deepcopy(self.table, memo), self.requires_grad)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"<handle of {self.table!r}>"
 
 
-def point(handle: Tensor, table: Table) -> None:
-    """Make a bound handle stand for another table."""
-    setattr(handle, _TAG, table)
-    if handle.device != device_of(table):
-        handle.grad = None
-        handle.data = torch.zeros_like(handle, device=device_of(table))
-    # Dynamo can read these, and compiles again if they change.
-    handle._keyrow_traits = (table.dim, table.dtype, table._settled)  # type: ignore[attr-defined]
+_NOTHING = _core.Gradient()
 
 
-def table_by_number(number: int) -> Table:
-    table: Table = getattr(_handles[number], _TAG)
-    return table
+def deliver(handles: Sequence[Handle], gradients: Sequence[Any]) -> list[Tensor | None]:
+    """Take each handle's native gradient or None, and return what autograd is to pass on.
 
-
-def stash(number: int, gradient: _core.Gradient) -> None:
-    """Leave a gradient for the handle, which gets it if this backward pass reaches the handle."""
-    key = (number, torch._C._current_graph_task_id())
-    if key not in _stashed:
-        engine: Any = torch.autograd.Variable._execution_engine
-        engine.queue_callback(lambda: _stashed.pop(key, None))
-    _stashed.setdefault(key, _core.Gradient()).add(gradient)
-
-
-def table_of(parameter: Tensor) -> Table | None:
-    return getattr(parameter, _TAG, None)
+    Passing a tensor subclass through autograd costs more than a small table's step. So where
+    autograd would only add the gradient to `.grad`, that is done here, and it gets None.
+    """
+    unseen = _torch.fills_every_grad() and not torch.is_anomaly_enabled()
+    results: list[Tensor | None] = [None] * len(handles)
+    with _torch.plain_tensors():
+        for f, handle in enumerate(handles):
+            if (pending := gradients[f]) is None or not handle.requires_grad:
+                continue
+            if not unseen or _torch.has_hooks(handle):
+                results[f] = TableGradient(handle.table, pending)
+                continue
+            # An earlier step's tensor serves again, if only the handle and this call refer to it.
+            spare = handle._spare
+            if spare is None or sys.getrefcount(handle._spare) > 3:
+                spare = TableGradient(handle.table, pending)
+            if (grad := handle.grad) is None:
+                spare.pending = pending
+                handle.grad = handle._spare = spare
+            elif isinstance(grad, TableGradient):
+                grad.pending.add(pending)
+            else:
+                results[f] = TableGradient(handle.table, pending)
+    return results
 
 
 def tables(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
     """Yield the parameters of `model` that stand for tables."""
-    return (p for p in model.parameters() if table_of(p) is not None)
+    return (p for p in model.parameters() if isinstance(p, Handle))
 
 
 def dense(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
     """Yield the ordinary parameters of `model`."""
-    return (p for p in model.parameters() if table_of(p) is None)
+    return (p for p in model.parameters() if not isinstance(p, Handle))
 
 
-def _as_table_gradient(number: int, gradient: Tensor | None) -> Tensor | None:
-    stashed = _stashed.pop((number, torch._C._current_graph_task_id()), None) if _stashed else None
+def _unstash(number: int, gradient: Tensor | None) -> Tensor | None:
+    stashed = _stashed.pop((number, _torch.backward_pass()), None)
     if gradient is None or (isinstance(gradient, TableGradient) and stashed is None):
         return None
-    total = TableGradient(table_by_number(number), stashed or _core.Gradient())
+    total = TableGradient(_handles[number].table, stashed or _core.Gradient())
     if isinstance(gradient, TableGradient):
         total.pending.add(gradient.pending)
     else:
@@ -93,7 +155,7 @@ def _refuse_stock_optimizer(optimizer: torch.optim.Optimizer, args: object, kwar
     if getattr(optimizer, "_trains_keyrow_tables", False):
         return
     for group in optimizer.param_groups:
-        if any(table_of(p) is not None and p.requires_grad for p in group["params"]):
+        if any(isinstance(p, Handle) and p.requires_grad for p in group["params"]):
             raise TypeError(
                 f"{type(optimizer).__name__} cannot train a keyrow table. Use keyrow.optim "
                 "for the whole model, or give it keyrow.nn.tables(model) and give this optimizer "

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
+from keyrow import _torch
 from keyrow._arrays import Array, as_vector, on_host
 from keyrow._table import SHARDED, Table
-from keyrow.nn._handle import bind, point, table_of
-from keyrow.nn._shard import evict_excess, tables_left_out
+from keyrow.nn._handle import Handle
+from keyrow.nn._shard import tables_left_out
 
 _DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _REQUIRED = ("keys", "values", "seed")
@@ -21,9 +21,10 @@ _HISTORY = (
 )
 
 
-class TableModule(torch.nn.Module):
+class TableModule(_torch.SelfManagedModule):
     """A module that owns one table."""
 
+    handle: Handle
     output_dtype = torch.float32
     """The type of the results. `.half()`, `.to()` and the like set it, and the table's dtype."""
 
@@ -46,9 +47,7 @@ class TableModule(torch.nn.Module):
             options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
         if torch.get_default_device().type == "cuda":
             options.setdefault("device", torch.get_default_device())
-        self.table = Table(dim, **options)
-        self.handle = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device="cpu"))
-        bind(self.handle, self.table)
+        self.handle = Handle(Table(dim, **options))
 
     @classmethod
     def from_pretrained(
@@ -82,6 +81,18 @@ class TableModule(torch.nn.Module):
         return module.requires_grad_(not freeze)
 
     @property
+    def table(self) -> Table:
+        """The module's table. Another one of the same dim can be assigned."""
+        table: Table = _torch.own_parameters(self)["handle"].table
+        return table
+
+    @table.setter
+    def table(self, table: Table) -> None:
+        if not isinstance(table, Table) or table.dim != self.table.dim:
+            raise ValueError(f"table must be a Table of dim {self.table.dim}, got {table!r}")
+        self.handle.point_at(table)
+
+    @property
     def embedding_dim(self) -> int:
         """The length of a row."""
         return self.table.dim
@@ -89,33 +100,13 @@ class TableModule(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.table.dim}, rows={len(self.table)}"
 
-    def _inserts(self, handle: Tensor) -> bool:
-        """Return whether a lookup inserts. Raise if a wrapper has made replicas of the table."""
-        trains = handle.requires_grad
-        replicated = trains and DistributedDataParallel._active_ddp_module is not None
-        if (replicated and self.table._shard is None) or table_of(handle) is None:
-            raise RuntimeError(
-                "DistributedDataParallel and FSDP do not see a keyrow table's rows, so the ranks' "
-                "tables would drift apart. Wrap the model with keyrow.distributed.parallelize."
-            )
-        return self.training and trains
-
-    def _as_output(self, rows: Tensor) -> Tensor:
-        return rows if self.output_dtype is torch.float32 else rows.to(self.output_dtype)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "table" and "handle" in self._parameters:
-            if not isinstance(value, Table) or value.dim != self.table.dim:
-                raise ValueError(f"table must be a Table of dim {self.table.dim}, got {value!r}")
-            point(self.handle, value)
-            self.handle.grad = None
-        super().__setattr__(name, value)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        torch.nn.Module.__setstate__(self, state)
-        bind(self.handle, self.table)
+        table = state.pop("table", None)  # In a pickle of 0.1.0, whose handle is a plain parameter.
+        super().__setstate__(state)
+        if table is not None:
+            Handle.adopt(self.handle, table)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _convert(self, fn: Callable[[Tensor], Tensor]) -> None:
         # The handle stays float32, as the gradient that it stands for does.
         moved = fn(self.handle.new_zeros(1, dtype=self.output_dtype))
         if moved.dtype not in _DTYPES or not (
@@ -130,45 +121,31 @@ class TableModule(torch.nn.Module):
         device = table.device if moved.device == self.handle.device else str(moved.device)
         if (dtype, device) != (table.dtype, table.device):
             table._convert(dtype, device)
-            point(self.handle, table)
+            self.handle.point_at(table)
         self.output_dtype = moved.dtype
-        return self
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _entries(self) -> dict[str, Tensor]:
         if tables_left_out():
-            return
+            return {}
         if self.table._shard:
             raise RuntimeError(SHARDED.format("A state_dict"))
         entries = self.table._native.export(None, True, False) | {"seed": self.table.seed}
+        tensors = {}
         for name in _REQUIRED + _HISTORY:
             array = np.asarray(entries[name], np.uint64 if name in ("seed", "clock") else None)
             # Few of PyTorch's operations take uint64.
             tensor = torch.from_numpy(array.view(np.int64) if array.dtype == np.uint64 else array)
             dtype = getattr(torch, self.table.dtype) if name == "values" else tensor.dtype
-            destination[prefix + name] = tensor.to(dtype)
+            tensors[name] = tensor.to(dtype)
+        return tensors
 
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: object,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
+    def _load_entries(self, entries: dict[str, Any]) -> tuple[list[str], list[str]]:
         if tables_left_out():
-            return
-        mine = {n.removeprefix(prefix): t for n, t in state_dict.items() if n.startswith(prefix)}
-        unexpected_keys += [prefix + name for name in mine if name not in _REQUIRED + _HISTORY]
-        missing = [prefix + name for name in _REQUIRED if name not in mine]
-        missing_keys += missing
-        if missing:
-            return
-        entries = {name: mine[name].cpu() for name in _REQUIRED + _HISTORY if name in mine}
-        try:
-            if shard := self.table._shard:
-                entries = evict_excess(shard.select(entries), self.table.options)
-            self.table._replace(entries, int(entries["seed"]) % 2**64)
-        except (TypeError, ValueError) as error:
-            error_msgs.append(f"{prefix}{error}")
+            return [], []
+        missing = [name for name in _REQUIRED if name not in entries]
+        if not missing:
+            known = {name: entries[name].cpu() for name in _REQUIRED + _HISTORY if name in entries}
+            shard, seed = self.table._shard, int(known["seed"]) % 2**64
+            # Keys do not hash evenly, so a shard may get more than its share.
+            self.table._replace(shard.select(known) if shard else known, seed, evict=bool(shard))
+        return missing, [name for name in entries if name not in _REQUIRED + _HISTORY]

@@ -1,92 +1,59 @@
-"""Reads several tables, local or sharded, in one native call, and takes their gradients in one."""
+"""Reads a group of tables, local or sharded, in one native call, and takes gradients in one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from keyrow import _core
-from keyrow._arguments import as_pooling
-from keyrow._table import Table
-from keyrow.nn._autograd import refuse_second_derivative
 from keyrow.nn._features import Feature
-from keyrow.nn._gradient import TableGradient
-from keyrow.nn._replay import is_first_run
-from keyrow.nn._shard import Messages
-
-
-class Request(NamedTuple):
-    """What to read from one table. The result has the rows of its features end to end."""
-
-    table: Table
-    mode: str | None
-    insert: bool
-    features: list[Feature]
-    weights: Tensor | None
-    """Those of all features, in place of their own."""
+from keyrow.nn._handle import Handle, deliver
+from keyrow.nn._replay import inserting
 
 
 class Pass:
-    """One forward pass, and what its backward pass needs."""
+    """One forward pass, and what its backward pass needs. Each list has an entry a feature."""
 
-    def __init__(self, requests: Sequence[Request], training: bool) -> None:
-        self.tables = [request.table for request in requests]
-        shard = self.tables[0]._shard
-        if any(table._shard is not shard for table in self.tables):
-            raise RuntimeError(
-                "Some of these tables are sharded and some not: parallelize them all"
-            )
-        native = [
-            (
-                table._native,
-                mode and as_pooling(mode),
-                insert and is_first_run(table, features),
-                weights,
-                features,
-            )
-            for table, mode, insert, features, weights in requests
-        ]
-        self._native = _core.Pass(native, training, shard.ranks if shard else 0)
-        self._messages = shard and Messages(shard, self._native, [t.dim for t in self.tables])
+    def __init__(
+        self,
+        handles: list[Handle],
+        modes: list[str | None],
+        trains: list[bool],
+        features: list[Feature],
+        concat: bool,
+    ) -> None:
+        self.handles = handles
+        self._arguments: Any = (modes, trains, features, concat)
 
-    def forward(self) -> list[Tensor]:
-        return self._messages.forward() if self._messages else self._native.run()
+    def forward(
+        self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
+    ) -> tuple[list[Tensor], tuple[()]]:
+        # The backward pass has no use for the batch, so it is let go.
+        (modes, trains, features, concat), self._arguments = self._arguments, None
+        shard = self._shard = self.handles[0].table._shard
+        tables = []
+        for handle in self.handles:
+            if handle.table._shard is not shard:
+                raise RuntimeError("Some of these tables are sharded and some not: shard them all")
+            tables.append(handle.table._native)
+        inserts = inserting(self.handles, trains, features)
+        ranks = shard.ranks if shard else 0
+        native = _core.Pass(tables, modes, inserts, features, concat, bool(wanted), ranks)
+        self._native = native
+        return native.exchange_forward(shard.all_to_all) if shard else native.forward(), ()
+
+    def gradients(
+        self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]
+    ) -> list[Any]:
+        """Return each handle's native gradient or None, and then those of the weights."""
+        # DLPack cannot tell of a lazy negation.
+        grads = [grad if grad is None else grad.resolve_neg() for grad in grads]
+        if self._shard:
+            return self._native.exchange_backward(grads, wanted, self._shard.all_to_all)
+        return self._native.backward(grads, wanted)
 
     def backward(
-        self, grads: Sequence[Tensor | None], tables: Sequence[bool], weights: Sequence[bool]
-    ) -> tuple[list[_core.Gradient | None], list[Tensor | None]]:
-        """Return the gradients of those tables and weights that are marked as wanted."""
-        grads = [None if grad is None else grad.resolve_neg() for grad in grads]
-        wanted = [grad if flag else None for grad, flag in zip(grads, tables, strict=True)]
-        return (self._messages or self._native).backward(wanted), [
-            self._native.backward_weights(t, grad.contiguous())
-            if flag and grad is not None
-            else None
-            for t, (grad, flag) in enumerate(zip(grads, weights, strict=True))
-        ]
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def read_eagerly(handles: list[Tensor], requests: list[Request]) -> Sequence[Tensor]:
-    inputs = [*handles, *[request.weights for request in requests]]
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
-        rows: Sequence[Tensor] = _Function.apply(Pass(requests, training=True), *inputs)
-        return rows
-    return Pass(requests, training=False).forward()
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, run: Pass, *_: Tensor | None) -> tuple[Tensor, ...]:
-        ctx.run = run
-        ctx.set_materialize_grads(False)
-        return tuple(run.forward())
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
-        wanted = ctx.needs_input_grad[1:]
-        pending, for_weights = ctx.run.backward(grads, wanted[: len(grads)], wanted[len(grads) :])
-        pairs = zip(ctx.run.tables, pending, strict=True)
-        return None, *[g and TableGradient(table, g) for table, g in pairs], *for_weights
+        self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]
+    ) -> list[Tensor | None]:
+        gradients = self.gradients(saved, grads, wanted)
+        return deliver(self.handles, gradients) + gradients[len(self.handles) :]

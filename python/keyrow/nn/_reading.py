@@ -1,44 +1,94 @@
 """Sends modules' features to their tables, eagerly or in a compiled graph."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from keyrow.nn._compiled_pass import read_traced
-from keyrow.nn._features import Feature, check_weighted
+from keyrow import _torch
+from keyrow.nn._autograd import differentiable
+from keyrow.nn._compiled import read_traced
+from keyrow.nn._features import Feature, as_native, moved, weights_of
+from keyrow.nn._handle import Handle
 from keyrow.nn._module import TableModule
-from keyrow.nn._pass import Request, read_eagerly
+from keyrow.nn._pass import Pass
+
+_REPLICATED = (
+    "DistributedDataParallel and FSDP do not see a keyrow table's rows, so the ranks' tables "
+    "would drift apart. Wrap the model with keyrow.distributed.parallelize."
+)
 
 
-def read_tables(reads: Sequence[tuple[TableModule, str | None, list[Feature]]]) -> list[Tensor]:
-    """Take each module with a mode and features. Return the rows of its features, end to end."""
-    handles, requests = [], []
-    for module, mode, features in reads:
-        handle: Any = module._parameters["handle"]  # Module.__getattr__ is slow.
-        handles.append(handle)
-        insert = module._inserts(handle)
-        if handle.is_cuda:  # Messages between shards are made on the CPU.
-            device = torch.device("cpu") if module.table._shard else handle.device
-            features = [feature.to(device) for feature in features]
-        requests.append(Request(module.table, mode, insert, features, _weights(mode, features)))
-    # A graph could put the ranks' messages in different orders.
-    traced = torch.compiler.is_dynamo_compiling() and requests[0].table._shard is None
-    rows = (read_traced if traced else read_eagerly)(handles, requests)
-    if requests[0].table._shard:
-        rows = [part.to(handle.device) for part, handle in zip(rows, handles, strict=True)]
-    return [read[0]._as_output(part) for read, part in zip(reads, rows, strict=True)]
+def read_tables(
+    modules: Sequence[TableModule],
+    modes: list[str | None],
+    features: list[Feature],
+    concat: bool = False,
+) -> Sequence[Tensor]:
+    """Return the rows of each feature, or with `concat` one tensor that has them side by side."""
+    with _torch.plain_tensors():
+        handles, trains = [], []
+        plain = True  # Whether all results are float32 on the CPU.
+        for module in modules:
+            handle = _torch.own_parameters(module)["handle"]
+            if not isinstance(handle, Handle):
+                raise RuntimeError(_REPLICATED)
+            handles.append(handle)
+            trains.append(module.training and handle.requires_grad)
+            plain = plain and handle.is_cpu and module.output_dtype is torch.float32
+        if _torch.in_ddp_forward() and any(h.requires_grad and not h.table._shard for h in handles):
+            raise RuntimeError(_REPLICATED)
+        if not plain:
+            features = _moved(handles, features, concat)
+
+        if not is_dynamo_compiling():
+            results = _read(handles, modes, trains, features, concat)
+        elif handles[0].table._shard is None:
+            results = read_traced(handles, modes, trains, features, concat)
+        else:  # A graph could put the ranks' messages in different orders.
+            results = _read_untraced(handles, modes, trains, features, concat)
+        return results if plain else _converted(results, modules, handles, concat)
 
 
-def _weights(mode: str | None, features: list[Feature]) -> Tensor | None:
-    given = [feature.weights for feature in features if feature.weights is not None]
-    if not given:
-        return None
-    check_weighted(mode, given[0])
-    return torch.cat(
-        [
-            (torch.ones_like(keys, dtype=torch.float32) if weights is None else weights).reshape(-1)
-            for keys, _, _, weights in features
-        ]
-    )
+def _read(
+    handles: list[Handle],
+    modes: list[str | None],
+    trains: list[bool],
+    features: list[Feature],
+    concat: bool,
+) -> Sequence[Tensor]:
+    inputs = [*handles, *weights_of(features)]
+    return differentiable(Pass(handles, modes, trains, features, concat), inputs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _read_untraced(
+    handles: list[Handle], modes: Any, trains: Any, features: list[Feature], concat: bool
+) -> Sequence[Tensor]:
+    with _torch.plain_tensors():
+        return _read(handles, modes, trains, list(map(as_native, features)), concat)
+
+
+def _moved(handles: list[Handle], features: list[Feature], concat: bool) -> list[Feature]:
+    if concat and any(handle.device != handles[0].device for handle in handles):
+        raise ValueError("concat needs all tables on one device")
+    cpu = torch.device("cpu")  # Messages between shards are made there.
+    return [
+        moved(feature, cpu if handle.table._shard else handle.device) if handle.is_cuda else feature
+        for handle, feature in zip(handles, features, strict=True)
+    ]
+
+
+def _converted(
+    results: Sequence[Tensor], modules: Sequence[TableModule], handles: list[Handle], concat: bool
+) -> list[Tensor]:
+    dtypes = [module.output_dtype for module in modules]
+    if concat:
+        dtypes = [functools.reduce(torch.promote_types, dtypes)]
+    return [
+        rows.to(handle.device, dtype) if handle.is_cuda else rows.to(dtype)
+        for rows, handle, dtype in zip(results, handles, dtypes, strict=False)
+    ]

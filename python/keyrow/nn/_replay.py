@@ -1,22 +1,35 @@
-"""Tells a lookup from its second run under activation checkpointing, which must change nothing."""
+"""Decides which lookups insert. One that activation checkpointing runs again must not."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
+from keyrow import _torch
 from keyrow._table import Table
+from keyrow.nn._features import Feature
+from keyrow.nn._handle import Handle
 
 
-def is_first_run(table: Table, features: Sequence[Sequence[Any]]) -> bool:
-    """Call this once for each lookup that would insert. Each feature starts with its keys."""
-    backward_pass = torch._C._current_graph_task_id()
-    if table._settled:
-        return backward_pass == -1
+def inserting(
+    handles: Sequence[Handle], trains: list[bool], features: Sequence[Feature]
+) -> list[bool]:
+    """Call this once for each run of a lookup. The lists have an entry for each feature."""
+    if torch.is_inference_mode_enabled():
+        return [False] * len(trains)
+    backward_pass = _torch.backward_pass()
+    lookups: dict[Table, list[object]] = {}
+    for f, handle in enumerate(handles):
+        if not handle.table._settled and trains[f]:
+            # The sums stay tensors, so a GPU is waited for only when they are compared.
+            keys = features[f][0]
+            lookups.setdefault(handle.table, []).append((keys.numel(), keys.sum()))
+    for table, lookup in lookups.items():
+        _note(table, lookup, backward_pass)
+    return trains if backward_pass == -1 else [False] * len(trains)
 
+
+def _note(table: Table, lookup: object, backward_pass: int) -> None:
     # Here a later lookup may have changed what the keys read, so only the latest can run again.
-    # The sums stay tensors, so a GPU is waited for only when they are compared.
-    lookup = [(keys.numel(), keys.sum()) for keys, *_ in features]
     latest, replayed_in = table._latest
     if backward_pass != -1 and (lookup != latest or backward_pass == replayed_in):
         raise RuntimeError(
@@ -25,4 +38,3 @@ def is_first_run(table: Table, features: Sequence[Sequence[Any]]) -> bool:
             "all of the step's keys up in one call, as keyrow.nn.EmbeddingCollection does."
         )
     table._latest = (lookup, backward_pass)
-    return backward_pass == -1

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from keyrow import _core
-from keyrow._options import Options
 from keyrow._rows import Entries
 
 _dense_only = ContextVar("dense_only", default=False)
@@ -44,46 +43,14 @@ class Shard:
         dist.all_gather(list(scalars), scalar.reshape(1).cpu(), self.group)
         return scalars.to(scalar.device)
 
-
-def evict_excess(entries: Entries, options: Options) -> Entries:
-    """Drop what the table would evict. Keys do not hash evenly, so a shard may get too many."""
-    excess = len(entries["keys"]) - (options.max_rows or len(entries["keys"]))
-    if excess <= 0:
-        return entries
-    ranks = ("keys", "last_use", "counters")[: 3 if options.eviction == "lfu" else 2]
-    order = np.lexsort([np.asarray(entries[name]) for name in ranks if name in entries])
-    return _take(entries, _PER_ROW, order[excess:])
+    def all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        answer = message.new_empty(sum(received))
+        dist.all_to_all_single(answer, message, received, sent, self.group)
+        return answer
 
 
 def _take(entries: Entries, names: Sequence[str], which: Any) -> Entries:
     return entries | {name: entries[name][which] for name in names if name in entries}
-
-
-class Messages:
-    """Moves the messages of one native pass over sharded tables. All ranks must take part."""
-
-    def __init__(self, shard: Shard, native: _core.Pass, dims: list[int]) -> None:
-        self._shard, self._native, self._dims = shard, native, dims
-
-    def forward(self) -> list[Tensor]:
-        mine = self._native.counts()
-        even = [len(self._dims)] * self._shard.ranks
-        theirs = self._all_to_all(mine, even, even)
-        counts = torch.stack((mine, theirs)).view(2, self._shard.ranks, -1)
-        self._floats = (counts * torch.tensor(self._dims, device="cpu")).sum(2)
-        requests = self._all_to_all(self._native.requests(), *(3 * counts.sum(2)).tolist())
-        asked, served = self._floats.tolist()
-        rows = self._all_to_all(self._native.serve(theirs, requests), served, asked)
-        return self._native.read(rows)
-
-    def backward(self, grads: list[Tensor | None]) -> list[_core.Gradient | None]:
-        sizes = (self._floats + len(self._dims)).tolist()
-        return self._native.receive(self._all_to_all(self._native.gradients(grads), *sizes))
-
-    def _all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        answer = message.new_empty(sum(received))
-        dist.all_to_all_single(answer, message, received, sent, self._shard.group)
-        return answer
 
 
 @contextmanager

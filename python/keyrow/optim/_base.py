@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._C._autograd import _profiler_enabled
-from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim.optimizer import ParamsT
 
-from keyrow import _core
+from keyrow import _core, _torch
 from keyrow._settings import Optimizer
 from keyrow._table import LOADED, SHARDED, Table
 from keyrow.nn._gradient import TableGradient
-from keyrow.nn._handle import table_of
+from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
 
 Group = dict[str, Any]
@@ -58,13 +57,7 @@ class TableOptimizer(torch.optim.Optimizer):
 
         @functools.wraps(func)
         def step(self: TableOptimizer, *args: Any, **kwargs: Any) -> Any:
-            hooks = (
-                len(_global_optimizer_pre_hooks) > 1  # One is keyrow's, for other optimizers.
-                or _global_optimizer_post_hooks
-                or self._optimizer_step_pre_hooks
-                or self._optimizer_step_post_hooks
-            )
-            return (watched if hooks or _profiler_enabled() else func)(self, *args, **kwargs)
+            return (watched if _torch.is_watched(self) else func)(self, *args, **kwargs)
 
         return step
 
@@ -80,34 +73,46 @@ class TableOptimizer(torch.optim.Optimizer):
                 loss = closure()
 
         # All groups and gradients are checked before the first one is applied.
-        updates, new, dense = [], [], []
+        groups, dense = [], []
+        new: list[Handle] = []
         for group in self.param_groups:
             settings = self._settings(group)
-            tables, pending, plain = [], [], []
-            for parameter in group["params"]:
-                grad = parameter.grad
-                if isinstance(grad, TableGradient):
-                    if not self._owns(parameter, grad.table):
-                        new.append((parameter, grad.table, settings))
-                    tables.append(grad.table._native)
-                    pending.append(grad.pending)
-                elif grad is not None:
-                    _check_plain(parameter, grad)
-                    plain.append(parameter)
-            if tables:
-                updates.append((settings, tables, pending))
+            updates, plain = self._sort(group["params"], settings, new)
+            if updates:
+                groups.append((settings, updates))
             if plain:
                 dense.append((group, plain))
 
-        for handle, table, settings in new:
-            if table._trainer != LOADED or not _goes_on(table, settings):
-                table._reset_optimizer(settings)
-            self._claim(handle, table)
-        _core.step(updates)
+        _core.step(groups)
+        for handle in new:
+            self._claim(handle, handle.table)
         for group, plain in dense:
             with torch.no_grad():
                 self._step_dense(group, plain)
         return loss
+
+    def _sort(
+        self, parameters: list[Tensor], settings: Optimizer, new: list[Handle]
+    ) -> tuple[list[tuple[_core.Table, _core.Gradient, bool]], list[Tensor]]:
+        """Return the tables' updates, and the dense parameters that have a gradient.
+
+        The handles of tables that do not yet hold this optimizer's state are added to `new`.
+        """
+        updates, plain = [], []
+        with _torch.plain_tensors():
+            for parameter in parameters:
+                if (grad := parameter.grad) is None:
+                    continue
+                if isinstance(parameter, Handle) and isinstance(grad, TableGradient):
+                    table, restart = parameter.table, False
+                    if not self._owns(parameter, table):
+                        new.append(parameter)
+                        restart = table._trainer != LOADED or not _goes_on(table, settings)
+                    updates.append((table._native, grad.pending, restart))
+                else:
+                    _check_plain(parameter, grad)
+                    plain.append(parameter)
+        return updates, plain
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients."""
@@ -115,9 +120,13 @@ class TableOptimizer(torch.optim.Optimizer):
             super().zero_grad(set_to_none)
             return
         # PyTorch's version opens a profiler range, which costs a tenth of a small step.
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
+        with _torch.plain_tensors():
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if isinstance(parameter, Handle):
+                        parameter.release_gradient()
+                    else:
+                        parameter.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state, with a copy of each table's keys, moments and step count."""
@@ -162,10 +171,10 @@ class TableOptimizer(torch.optim.Optimizer):
         """List each table's number in `state_dict`, its handle, itself, and its saved group."""
         # PyTorch itself refuses groups of other sizes.
         return [
-            (number, handle, table, saved)
+            (number, handle, handle.table, saved)
             for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=False)
             for handle, number in zip(group["params"], saved["params"], strict=False)
-            if (table := table_of(handle)) is not None
+            if isinstance(handle, Handle)
         ]
 
     def _claim(self, handle: Tensor, table: Table) -> None:
@@ -204,7 +213,9 @@ class _Token:
 
 
 def _check_plain(parameter: Tensor, grad: Tensor) -> None:
-    if table_of(parameter) is not None:
+    if isinstance(grad, TableGradient):
+        raise RuntimeError("A dense parameter's .grad is the gradient of a keyrow table")
+    if isinstance(parameter, Handle):
         raise RuntimeError(
             "A keyrow table's .grad was replaced by a plain tensor, which has no keys"
         )
