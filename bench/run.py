@@ -20,12 +20,17 @@ import training_workloads
 from harness import Setting, Timings
 from native import Library
 
+MANY = training_workloads.many_tables
 WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
     "update": table_workloads.update,
     "step": partial(training_workloads.step, bags=4096, bag=26, calls=10),
     "row-wise-step": partial(training_workloads.rowwise_step, bags=4096, bag=26, calls=10),
     "small-step": partial(training_workloads.step, bags=256, bag=1, calls=300),
     "collection": partial(training_workloads.collection, features=26, samples=512, calls=20),
+    "many-tables-256x1": partial(MANY, tables=26, bags=256, bag=1, calls=50),
+    "many-tables-2048x1": partial(MANY, tables=26, bags=2048, bag=1, calls=20),
+    "many-tables-2048x8": partial(MANY, tables=26, bags=2048, bag=8, calls=5),
+    "many-tables-mixed": partial(MANY, tables=200, bags=512, bag=1, calls=10, mixed=True),
     "lookup": partial(table_workloads.lookup, hits=True),
     "lookup-misses": partial(table_workloads.lookup, hits=False),
     "pool": partial(table_workloads.pool, counting=False),

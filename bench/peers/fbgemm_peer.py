@@ -11,19 +11,23 @@ from torch import Tensor
 
 
 class Step:
-    """Sum pooling, with row-wise Adagrad fused into the backward pass."""
+    """Sum pooling, with row-wise Adagrad fused into the backward pass.
 
-    def __init__(self, values: Any, bag: int, grad: Any, lr: float) -> None:
+    Each table starts as the first columns of `values`, and a batch has its row numbers in turn.
+    """
+
+    def __init__(self, values: Any, dims: list[int], bag: int, grad: Any, lr: float) -> None:
+        place = (EmbeddingLocation.HOST, training.ComputeDevice.CPU)
         self.module = training.SplitTableBatchedEmbeddingBagsCodegen(
-            [(*values.shape, EmbeddingLocation.HOST, training.ComputeDevice.CPU)],
+            [(len(values), dim, *place) for dim in dims],
             optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
             learning_rate=lr,
             eps=1e-10,
         )
-        self.weight = self.module.split_embedding_weights()[0]
-        self.weight.copy_(torch.from_numpy(values))
+        for weight, dim in zip(self.module.split_embedding_weights(), dims, strict=True):
+            weight.copy_(torch.from_numpy(values[:, :dim]))
         self.grad = torch.from_numpy(grad)
-        self.offsets = torch.arange(len(grad) + 1) * bag
+        self.offsets = torch.arange(len(dims) * len(grad) + 1) * bag
 
     prepare = staticmethod(torch.from_numpy)
 
@@ -31,7 +35,9 @@ class Step:
         self.module(rows, self.offsets).backward(self.grad)
 
     def lookup(self, rows: Any) -> Any:
-        return self.weight.numpy()[rows]
+        """Return the result of a forward pass."""
+        with torch.no_grad():
+            return self.module(torch.from_numpy(rows), self.offsets).numpy()
 
 
 class Pool:

@@ -116,6 +116,86 @@ def test_gradients_of_any_strides(mode, use):
     assert_trains_alike(ours, theirs, *joined)
 
 
+@pytest.mark.parametrize("mode", [None, "sum", "mean", "max"])
+@pytest.mark.parametrize("use", [lambda x: x, lambda x: x.T.contiguous(), lambda x: x.sum(0)])
+def test_concat_has_the_features_in_the_order_of_their_declaration(mode, use):
+    ours, theirs = twins(mode, concat=True)
+    ids = {name: torch.randint(30, (9, 1)) for name in ("user", "items", "type", "clicked")}
+    if mode:
+        ids["items"] = torch.randint(30, (9, 3))
+    expected = [
+        torch.nn.functional.embedding_bag(bags, theirs[FEATURES[name]], mode=mode or "sum")
+        for name, bags in ids.items()
+    ]
+    rows = ours({name: bags.squeeze(1) for name, bags in reversed(ids.items())})
+    assert_trains_alike(ours, theirs, {"all": use(rows)}, {"all": use(torch.cat(expected, 1))})
+
+
+@pytest.mark.parametrize("concat", [False, True])
+@pytest.mark.parametrize("shape", [(5, 4), (5, 4, 3), (0, 4)])
+def test_a_batch_that_is_one_tensor(shape, concat):
+    ours, theirs = twins("mean", concat=concat)
+    batch = torch.randint(30, shape, dtype=torch.int32)
+    expected = {}
+    for name, ids in zip(["user", "items", "type", "clicked"], batch.unbind(1), strict=True):
+        rows = theirs[FEATURES[name]][ids]
+        expected[name] = rows.mean(1) if rows.ndim == 3 else rows
+    if concat:
+        expected = {"all": torch.cat([*expected.values()], 1)}
+    assert_trains_alike(ours, theirs, {"all": ours(batch)} if concat else ours(batch), expected)
+
+
+def test_a_keyed_jagged_tensor_may_have_other_features():
+    ours, theirs = twins("sum", concat=True)
+    bags = random_bags()
+    rows = ours(Jagged({"other": bags["user"], "type": bags["type"], "items": bags["items"]}))
+    expected = [
+        torch.stack([theirs[name][bag].sum(0) for bag in bags[name]]) for name in ("items", "type")
+    ]
+    assert_trains_alike(ours, theirs, {"all": rows}, {"all": torch.cat(expected, 1)})
+
+
+def test_features_that_share_a_table_are_weighted_and_used_apart():
+    ours, theirs = twins("sum")
+    ids = torch.randint(30, (4, 3))
+    for used in ("items", "clicked"):
+        weights = torch.rand(4, 3, requires_grad=True)
+        exact = weights.detach().double().requires_grad_()
+        rows = ours({"items": ids + 0, "clicked": (ids, None, weights)})
+        scale = exact[..., None] if used == "clicked" else 1
+        expected = (theirs["items"][ids] * scale).sum(1)
+        assert_trains_alike(ours, theirs, {used: rows[used]}, {used: expected})
+        assert_close(weights.grad, exact.grad)
+        ours.zero_grad()
+        theirs["items"].grad = None
+
+
+@pytest.mark.parametrize(
+    ("word", "mode", "batch"),
+    [
+        ("samples", "sum", {"user": torch.tensor([99]), "type": torch.tensor([98, 99])}),
+        ("one axis", None, {"user": torch.tensor([[98, 99]])}),
+        ("none of the features", "sum", {}),
+        (r"\[samples, 4\]", "sum", torch.full((2, 3), 99)),
+    ],
+)
+def test_what_concat_refuses(word, mode, batch):
+    ours, _ = twins(mode, concat=True)
+    with pytest.raises(ValueError, match=word):
+        ours(batch)
+    assert [len(table) for table in ours.tables.values()] == [30] * 3
+
+
+def test_each_group_steps_its_tables_with_its_own_settings():
+    ours, theirs = twins("sum", concat=True)
+    ours["items"].requires_grad_(False)
+    ours(torch.tensor([[1, 2, 3, 4]])).sum().backward()
+    groups = [{"params": ours["user"].parameters(), "lr": 2}, {"params": ours["type"].parameters()}]
+    keyrow.optim.SGD(groups, lr=1).step()
+    for name, key, change in (("user", 1, 2), ("items", 2, 0), ("type", 3, 1)):
+        assert_close(ours.tables[name].lookup(torch.tensor(key)), theirs[name][key] - change)
+
+
 def test_an_unused_or_frozen_table_takes_no_step():
     ours, _ = twins("sum")
     ours["type"].requires_grad_(False)
@@ -163,10 +243,16 @@ def test_a_bad_feature_changes_no_table(word, bad):
     assert [everything(table) for table in ours.tables.values()] == before
 
 
-def test_a_refused_gradient_steps_no_table():
-    ours, _ = twins("sum")
-    sum(rows.sum() for rows in ours(dict.fromkeys(DIMS, torch.tensor([1]))).values()).backward()
+def test_a_refused_gradient_changes_no_table_even_in_a_new_optimizers_first_step():
+    ours, _ = twins("sum", concat=True)
+    ours(torch.ones(1, 4, dtype=torch.int64)).sum().backward()
+    first = keyrow.optim.AdamW(ours.parameters())
+    first.step()
     ours["type"].load_state_dict(ours["type"].state_dict())
+    before = [everything(table) for table in ours.tables.values()]
     with pytest.raises(RuntimeError, match="replaced"):
-        keyrow.optim.SGD(ours.parameters()).step()
-    assert [table.step_count for table in ours.tables.values()] == [0, 0, 0]
+        keyrow.optim.Adagrad(ours.parameters()).step()
+    assert [everything(table) for table in ours.tables.values()] == before
+    ours["type"].zero_grad()
+    first.step()
+    assert [table.step_count for table in ours.tables.values()] == [2, 2, 1]

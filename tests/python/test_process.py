@@ -1,11 +1,13 @@
 """Imports, instruction sets, memory limits, forks and signals, each in a process of its own."""
 
+import ast
 import platform
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from helpers import LIMIT_ADDRESS_SPACE, run_python
 
@@ -20,6 +22,44 @@ PAGES = [
 def test_numpy_use_does_not_import_pytorch():
     code = "import sys, keyrow; keyrow.Table(2).lookup([1]); print('torch' in sys.modules)"
     assert run_python(code) == "False\n"
+
+
+def test_training_does_not_import_the_fuser():
+    code = """
+        import sys, torch, keyrow
+        module = keyrow.nn.Embedding(2)
+        for run in (module, torch.compile(module, backend="eager", fullgraph=True)):
+            run(torch.arange(3)).sum().backward()
+        keyrow.optim.SGD(module.parameters()).step()
+        print(module.table.step_count, [name for name in sys.modules if "keyrow.fuse" in name])
+    """
+    assert run_python(code) == "1 []\n"
+
+
+def test_one_module_has_all_uses_of_pytorchs_private_names():
+    def is_private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    files = [path for path in (ROOT / "python/keyrow").rglob("*.py") if path.name != "_torch.py"]
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_text()))]
+    used, defined = set(), set()
+    for node in nodes:
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Store()) | ast.FunctionDef(name=name):
+                defined.add(name)
+            case ast.ClassDef(body=body):
+                for line in body:
+                    targets = getattr(line, "targets", [getattr(line, "target", None)])
+                    defined.update(target.id for target in targets if target)
+            case ast.Attribute(attr=name) | ast.Call(ast.Name(), [_, ast.Constant(str(name)), *_]):
+                used.add(name)
+            case ast.ImportFrom(module=module, names=names) if module.startswith("torch"):
+                used.update(module.split("."), (alias.name for alias in names))
+            case ast.Import(names=names):
+                used.update(part for alias in names for part in alias.name.split("."))
+    layer = torch.nn.Linear(1, 1)
+    theirs = {*dir(layer), *dir(layer.weight), *dir(torch.optim.SGD(layer.parameters()))}
+    assert set(filter(is_private, (used - defined) | (defined & theirs))) == set()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs two instruction sets")

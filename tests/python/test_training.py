@@ -85,6 +85,41 @@ def test_backward_twice_and_autograd_grad():
     Twins().train(backward)
 
 
+def test_a_backward_pass_for_other_inputs_leaves_the_table_no_gradient():
+    def backward(model, rows):
+        model(rows[:7]).backward(inputs=[model.head.weight])
+        torch.autograd.grad(model(rows[:9]), list(model.parameters()))
+        assert next(model.embedding.parameters()).grad is None
+        model(rows).backward(inputs=list(model.embedding.parameters()))
+
+    Twins().train(backward)
+
+
+def test_gradient_hooks_see_the_sum_of_a_pass_and_may_replace_it():
+    twins, norms = Twins(), []
+    for model, _ in twins.both:
+        (parameter,) = model.embedding.parameters()
+        parameter.register_hook(lambda grad: grad.clamp(-0.1, 0.1))
+        parameter.register_post_accumulate_grad_hook(lambda p: norms.append(p.grad.norm()))
+    twins.train(lambda model, rows: (model(rows) + model(rows[:9])).backward())
+    assert len(norms) == 10
+    assert_close(norms[::2], norms[1::2])
+
+
+@pytest.mark.parametrize("keep", [lambda grad: grad, torch.Tensor.detach, "on a tensor"])
+def test_a_gradient_that_was_kept_stays_as_it_was(keep):
+    module, holder = keyrow.nn.Embedding(4), torch.ones(1)
+    optimizer = keyrow.optim.SGD(module.parameters())
+    for scale in (1, 2, 3, 4):
+        (module(torch.tensor([scale])).sum() * scale).backward()
+        if scale == 2:
+            holder.grad = module.handle.grad if keep == "on a tensor" else None
+            kept = None if keep == "on a tensor" else keep(module.handle.grad)
+        assert module.handle.grad.norm() == 2 * scale
+        optimizer.zero_grad()
+    assert (holder.grad if kept is None else kept).norm() == 4
+
+
 @pytest.mark.parametrize("foreach", [None, True])
 @pytest.mark.parametrize("order", [1, 2, float("inf")])
 def test_clip_grad_norm(order, foreach):
