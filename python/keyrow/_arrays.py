@@ -5,6 +5,7 @@ A tensor stays a tensor, and all else becomes a NumPy array. Input that is ready
 
 import operator
 import sys
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +65,13 @@ def as_vector(array: Array, name: str) -> Array:
 def on_host(array: Array) -> Array:
     """Return `array`, or a copy in main memory if it is a tensor on a GPU."""
     return array.cpu() if getattr(array, "is_cuda", False) else array
+
+
+def unrecorded(keys: Array) -> Array:
+    """Return `keys`. Raise if a tracer of PyTorch would take their result for a constant."""
+    if (torch := _torch_of(keys, "keys")) and not torch.compiler.is_dynamo_compiling():
+        (sys.modules.get("keyrow._torch") or import_module("keyrow._torch")).refuse_recording()
+    return keys
 
 
 def _torch_of(array: Array, name: str) -> Any:

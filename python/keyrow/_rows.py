@@ -40,13 +40,15 @@ class Rows:
     """Ascend's filter flag, which keyrow carries and does not act on."""
     step_count: int = 0
     """The steps that `state` has seen."""
+    optimizer: Optimizer | None = None
+    """The optimizer that `state` belongs to."""
 
 
 def to_rows(entries: Entries, optimizer: Optimizer | None) -> Rows:
     names = optimizer.state_names if optimizer else ()
     state = {name: entries["state"][:, slot] for slot, name in enumerate(names)}
     copied = ("keys", "values", "counters", "filter_flags", "step_count")
-    return Rows(state=state, **{name: entries[name] for name in copied})
+    return Rows(state=state, optimizer=optimizer, **{name: entries[name] for name in copied})
 
 
 def from_rows(rows: Rows, dim: int, optimizer: Optimizer | None) -> Entries:

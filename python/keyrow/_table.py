@@ -1,11 +1,12 @@
 """The table, for NumPy arrays and PyTorch tensors."""
 
+import copy
 from dataclasses import fields
 from typing import Any, Literal, Self
 
 from keyrow import _core, _rows
 from keyrow._arguments import as_count
-from keyrow._arrays import Array, as_floats, as_integers, as_vector, on_host
+from keyrow._arrays import Array, as_floats, as_integers, as_vector, on_host, unrecorded
 from keyrow._options import Options, as_device
 from keyrow._progress import Path, progress
 from keyrow._rows import Rows
@@ -17,6 +18,10 @@ LOADED = "loaded"
 SHARDED = (
     "{} would hold only this rank's shard of a keyrow table. "
     "Call keyrow.distributed.save on all ranks instead."
+)
+OTHER_WAYS = (
+    "Average models with keyrow.optim.AveragedModel, and load a checkpoint with load_state_dict "
+    "or keyrow.distributed.load."
 )
 
 
@@ -134,7 +139,7 @@ class Table:
         Each occurrence is counted, and an absent key gets a row once it is admitted. With
         `insert=False` nothing changes. A key with no row reads as the table's default.
         """
-        return self._native.lookup(as_integers(keys, "keys"), bool(insert), None)
+        return self._native.lookup(as_integers(unrecorded(keys), "keys"), bool(insert), None)
 
     def pool(
         self,
@@ -148,7 +153,7 @@ class Table:
 
         `weights` scales each key's row, in mode "sum" only.
         """
-        keys = as_vector(keys, "keys")
+        keys = as_vector(unrecorded(keys), "keys")
         offsets = as_vector(offsets, "offsets")
         if weights is not None:
             weights = as_floats(weights, "weights", tuple(keys.shape))
@@ -156,7 +161,7 @@ class Table:
 
     def contains(self, keys: Array) -> Array:
         """Return whether each key has a row."""
-        return self._native.contains(as_integers(keys, "keys"))
+        return self._native.contains(as_integers(unrecorded(keys), "keys"))
 
     def assign(self, keys: Array, values: Array) -> None:
         """Insert or overwrite rows. Among duplicate keys the last wins."""
@@ -182,7 +187,18 @@ class Table:
 
     def restore(self, rows: Rows) -> None:
         """Insert or overwrite rows, with whichever of state, counters and flags they have."""
-        self._native.restore(_rows.from_rows(rows, self._dim, self.optimizer))
+        optimizer = self.optimizer
+        has_state = bool(getattr(rows, "state", None))
+        # A module's table gets its optimizer only at the first step, which is to go on from here.
+        adopts = has_state and optimizer is None and self._handle is not None
+        if adopts and (optimizer := getattr(rows, "optimizer", None)) is None:
+            raise ValueError("rows have state, but do not say whose: give Rows its optimizer")
+        entries = _rows.from_rows(rows, self._dim, optimizer)
+        if adopts and optimizer:
+            self.optimizer = optimizer
+        self._native.restore(entries)
+        if has_state and optimizer and self._trainer is None:
+            self._trainer = LOADED
 
     def save(self, path: Path, backup: bool = False) -> None:
         """Write a checkpoint, and start a chain of deltas from it unless `backup`.
@@ -217,18 +233,29 @@ class Table:
             self._native.load_delta(path, report)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._shard:
-            raise RuntimeError(SHARDED.format("A copy or pickle"))
-        return self._whole()
-
-    def _whole(self) -> dict[str, Any]:
+        self._check_whole()
         about = {"dim": self._dim, "options": vars(self.options), "trainer": self._trainer}
+        about["read_only"] = self.read_only
+        if self._device != "cpu" and self._handle and (handle := self._handle()) is not None:
+            about["on_device"] = handle.new_zeros(1)  # The `map_location` of `torch.load` moves it.
         return about | self._native.export(None, True, True)
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        Table.__init__(self, saved["dim"], **saved["options"])
+        mapped = {"device": saved["on_device"].device} if "on_device" in saved else {}
+        Table.__init__(self, saved["dim"], **saved["options"] | mapped)
         self._take(saved, self.options, evict=True)
         self._trainer = saved["trainer"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        self._check_whole()
+        table = type(self).__new__(type(self))
+        table._hold(self._native.copy(self.dtype, self._device), copy.deepcopy(self._trainer, memo))
+        return table
+
+    def _check_whole(self) -> None:
+        if self._shard:
+            raise RuntimeError(SHARDED.format("A copy or pickle"))
+        self._check_unedited()
 
     # The rest serves keyrow's other modules.
 
@@ -244,6 +271,8 @@ class Table:
         # Set by the keyrow.optim optimizer whose state the table holds.
         self._trainer = trainer
         self._shard: Any = None  # Set by keyrow.distributed.
+        self._handle: Any = None  # A weak reference, once a module of keyrow.nn holds the table.
+        self._edited = False  # Whether a state dict was written to, and not loaded since.
         # Whether no lookup changes what another one reads; and if one may, the latest lookup.
         options = self.options
         self._device = options.device
@@ -254,11 +283,16 @@ class Table:
 
     def _convert(self, dtype: str, device: str) -> None:
         """Store the rows as `dtype` on `device` from here on."""
-        whole = self._whole()
-        options = whole["options"] | {"dtype": dtype, "device": device}
-        converted = Table.__new__(Table)
-        converted.__setstate__(whole | {"options": options})
-        self._native, self._device = converted._native, converted._device
+        self._native, self._device = self._native.copy(dtype, device), device
+
+    def _check_unedited(self) -> None:
+        """Raise, once, if a state dict was written to in place of the table."""
+        if self._edited:
+            self._edited = False
+            raise RuntimeError(
+                f"A state dict of {self!r} was changed in place, and never loaded. It is a copy, "
+                f"so the table is as it was. To change only the copy, clone it first. {OTHER_WAYS}"
+            )
 
     def _keyed(self, keys: Array, rows: Array, name: str) -> tuple[Array, Array]:
         keys = as_integers(keys, "keys")

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher as enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
+from torch.compiler import is_exporting
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree
@@ -25,6 +26,8 @@ plain_tensors: Any = torch._C.DisableTorchFunctionSubclass
 make_subclass: Any = Tensor._make_subclass
 make_wrapper_subclass: Any = Tensor._make_wrapper_subclass
 
+GRAD_ALIASES = ("_grad",)
+HARMLESS_METHODS = ("_use_count", "_typed_storage")
 UNSCALE = torch.ops.aten._amp_foreach_non_finite_check_and_unscale_
 OPERATOR_MODULES = (
     *("torch._C._linalg", "torch._C._nn", "torch._C._special"),
@@ -40,6 +43,11 @@ def in_place_form(op: Any) -> Any:
     return getattr(getattr(torch.ops.aten, f"{op.overloadpacket.__name__}_"), op._overloadname)
 
 
+def version(tensor: Tensor) -> int:
+    """Return a count that each write in place raises."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def is_mutable(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 
@@ -51,6 +59,7 @@ backward_pass = torch._C._current_graph_task_id
 fills_every_grad: Callable[[], bool] = torch.autograd._is_checkpoint_valid
 """Tell whether this backward pass is a `backward()` with no `inputs`."""
 in_function_transform = torch._C._are_functorch_transforms_active
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 def direct_apply(function: Any) -> Callable[..., Any]:
@@ -166,6 +175,18 @@ def timeout_of(group: Any) -> timedelta:
 
 
 # Compilers.
+
+NOT_EXPORTABLE = (
+    "A keyrow table cannot be exported or traced, because a graph cannot hold its rows. "
+    "Export the model with keyrow.serve.export, or speed it up with torch.compile."
+)
+_PROXY = torch._C._TorchDispatchModeKey.PROXY
+
+
+def refuse_recording() -> None:
+    """Raise under export, `make_fx` and `jit.trace`, which would take a result for a constant."""
+    if torch._C._get_dispatch_mode(_PROXY) or torch._C._is_tracing() or is_exporting():
+        raise RuntimeError(NOT_EXPORTABLE)
 
 
 def no_recompile_limit() -> AbstractContextManager[Any]:

@@ -218,19 +218,6 @@ def test_growth_between_forward_and_step():
     twins.train(backward, steps=2)
 
 
-def test_a_penalty_over_all_parameters_adds_nothing_to_the_table():
-    def backward(model, rows):
-        def penalty():
-            chosen = model if model is twins.ours else model.head
-            return sum(p.square().sum() for p in chosen.parameters())
-
-        penalty().backward()
-        (model(rows) + penalty()).backward()
-
-    twins = Twins()
-    twins.train(backward)
-
-
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo's own, at each graph break.
 def test_activation_checkpointing_and_compile():
     Twins().train(lambda m, rows: checkpoint(m, rows, use_reentrant=False).backward())

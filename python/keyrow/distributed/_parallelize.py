@@ -77,6 +77,7 @@ def _keep_share(table: Table, shard: Shard) -> None:
     shares = None
     if shard.rank == 0:
         whole, options = table.__getstate__(), table.options
+        whole.pop("on_device", None)  # Each rank keeps its own.
         whole["trainer"] = LOADED if table._trainer == LOADED else None
         shares = []
         for rank in range(shard.ranks):

@@ -20,6 +20,7 @@ from keyrow import _torch
 from keyrow._operators import define_operator, hollow
 from keyrow.nn._autograd import differentiable
 from keyrow.nn._features import Feature, as_native, weights_of
+from keyrow.nn._guard import HARMLESS
 from keyrow.nn._handle import Handle
 from keyrow.nn._pass import Pass
 
@@ -89,6 +90,7 @@ def _fuser() -> Any:
 class _TracedRead(NamedTuple):
     """Records a read in the graph. With a `kernel`, the results are that kernel's on the rows."""
 
+    devices: list[torch.device]
     tokens: list[Tensor]
     ids: list[Tensor]
     plan: str
@@ -122,7 +124,8 @@ class _TracedRead(NamedTuple):
             wanted = tuple(a and b for a, b in zip(wanted, used, strict=True))
         defined = [grad for grad in grads if grad is not None]
         found = iter(torch.ops.keyrow.read_backward(ticket, others, defined, given, wanted))
-        return [next(found) if flag else None for flag in wanted]
+        pairs = zip(self.devices, wanted, strict=True)
+        return [next(found).to(device) if flag else None for device, flag in pairs]
 
 
 def _lookup(
@@ -135,9 +138,11 @@ def _lookup(
     graph: str,
     template: str,
 ) -> list[Tensor]:
-    read = _TracedRead(tokens, ids, plan, concat, (graph, template))
     with _torch.plain_tensors():
-        return list(differentiable(read, [*handles, *inputs]))
+        inputs = [*handles, *inputs]
+        devices = [x.device for x in inputs]
+        read = _TracedRead(devices, tokens, ids, plan, concat, (graph, template))
+        return list(differentiable(read, inputs))
 
 
 def _read(
@@ -176,7 +181,7 @@ def _read_backward(
     for f, handle in enumerate(run.handles):
         if found[f] is not None:
             handle.stash(found[f])
-        found[f] = handle.new_zeros(1) if wanted[f] else None
+        found[f] = grads[0].new_zeros(1, dtype=torch.float32)
     return list(itertools.compress(found, wanted))
 
 
@@ -190,6 +195,8 @@ def _fake_read(
     template: str,
     wanted: list[bool],
 ) -> list[Tensor]:
+    if torch.compiler.is_exporting():
+        raise RuntimeError(_torch.NOT_EXPORTABLE)
     results = []
     features = _features(plan, ids, inputs)
     for entry, (keys, offsets, _, starts_only) in zip(entries_of(plan), features, strict=True):
@@ -215,6 +222,7 @@ torch.library.define(
     "keyrow::lookup", f"(Tensor[] handles, Tensor(a!)[] tokens, {_READ}) -> Tensor[]"
 )
 torch.library.impl("keyrow::lookup", "CompositeImplicitAutograd", _lookup)
+HARMLESS.add(torch.ops.keyrow.lookup.default)
 define_operator(
     "keyrow::read", f"(Tensor[] tokens, {_READ}, bool[] wanted) -> Tensor[]", _read, _fake_read
 )

@@ -1,31 +1,143 @@
 """The counterparts of `torch.nn.Embedding` and `torch.nn.EmbeddingBag`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from keyrow import _core
-from keyrow.nn._features import as_bags, as_feature, as_tensor
-from keyrow.nn._module import TableModule
+from keyrow._arrays import Array, as_vector, on_host
+from keyrow.nn._features import Feature, as_bags, as_feature, as_native, as_tensor, moved
+from keyrow.nn._module import DTYPES, TableModule
 from keyrow.nn._reading import read_tables
 
 
-class Embedding(TableModule):
+class _AnyEmbedding(TableModule):
+    """The arguments that the two share with PyTorch's."""
+
+    max_norm: float | None = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
+    sparse = False
+    """A table's gradient is always sparse, so this changes nothing."""
+
+    def __init__(self, dim: int | None = None, *extra: object, **options: Any) -> None:
+        names = ("max_norm", "norm_type", "scale_grad_by_freq", "sparse")
+        own = {name: options.pop(name) for name in names if name in options}
+        if own.get("max_norm") is not None and not own["max_norm"] >= 0:
+            raise ValueError(f"max_norm must not be negative, got {own['max_norm']}")
+        if not own.get("norm_type", 2) > 0:
+            raise ValueError(f"norm_type must be positive, got {own['norm_type']}")
+        super().__init__(dim, extra, options)
+        vars(self).update(own)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        *,
+        keys: Array | None = None,
+        **options: Any,
+    ) -> Self:
+        """Return a module in which `keys[i]`, by default `i`, has a copy of row `i`.
+
+        The key of row `padding_idx` becomes the padding key: it is never trained or pooled.
+        """
+        if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
+            raise ValueError("embeddings must be a tensor with two axes")
+        keys = as_vector(np.arange(len(embeddings)) if keys is None else on_host(keys), "keys")
+        if padding_idx is not None:
+            if not -len(keys) <= padding_idx < len(keys):
+                raise ValueError(f"padding_idx must be one of {len(keys)} rows, got {padding_idx}")
+            options["padding_key"] = int(keys[padding_idx])
+        dtype = embeddings.dtype if embeddings.dtype in DTYPES else torch.float32
+        options.setdefault("dtype", dtype)
+        if embeddings.is_cuda:
+            options.setdefault("device", embeddings.device)
+        module = cls(embeddings.shape[1], **options)
+        rows = embeddings.detach().cpu().float()
+        module.table.assign(keys, rows)
+        padding = module.table.options.padding_key
+        if len(module.table) != len(keys) - (padding is not None and bool((keys == padding).any())):
+            raise ValueError("keys must be distinct")
+        if padding_idx is not None and rows[padding_idx].any():
+            module._padding = (options["padding_key"], rows[padding_idx].clone())
+        module.output_dtype = dtype
+        return module.requires_grad_(not freeze)
+
+    def _read(self, mode: str | None, feature: Feature) -> Tensor:
+        if self.max_norm is None and not self.scale_grad_by_freq:
+            return read_tables([self], [mode], [feature])[0]
+        rows: Tensor = self._read_per_key(mode, feature)
+        return rows
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _read_per_key(self, mode: str | None, feature: Feature) -> Tensor:
+        """These two options need each key's own row, which pooling in the table never writes."""
+        feature = moved(as_native(feature), self.handle.device)
+        keys, may_insert = feature[0], self.max_norm is None
+        if self.max_norm is not None:
+            self._renorm(feature, self.max_norm)
+        if not self.scale_grad_by_freq:
+            return read_tables([self], [mode], [feature], may_insert=False)[0]
+        rows = read_tables([self], [None], [(keys, None, None, True)], may_insert=may_insert)[0]
+        if rows.requires_grad:
+            _, inverse, counts = keys.unique(return_inverse=True, return_counts=True)
+            rows.register_hook(lambda grad: grad / counts[inverse][..., None])
+        return rows if mode is None else _pooled(rows, mode, feature, self.table.options.padding_key)
+
+    @torch.no_grad()
+    def _renorm(self, feature: Feature, max_norm: float) -> None:
+        """Insert and count the keys, and shorten those of their rows that are too long."""
+        if self.table._shard:
+            raise RuntimeError("max_norm does not work on a sharded keyrow table")
+        keys = feature[0].flatten()
+        read_tables([self], [None], [(keys, None, None, True)])
+        keys = keys.unique()
+        rows = self.table.lookup(keys, insert=False)
+        norms = torch.linalg.vector_norm(rows, self.norm_type, dim=1)
+        long = (norms > max_norm) & self.table.contains(keys)
+        if long.any():
+            self.table.assign(keys[long], rows[long] * (max_norm / (norms[long, None] + 1e-7)))
+
+
+def _pooled(rows: Tensor, mode: str, feature: Feature, padding_key: int | None) -> Tensor:
+    keys, offsets, weights, starts_only = feature
+    places = torch.arange(keys.numel(), device=keys.device).view_as(keys)
+    if padding_key is not None:
+        places = places.masked_fill(keys == padding_key, keys.numel())
+    return functional.embedding_bag(
+        places,
+        functional.pad(rows.flatten(0, -2), (0, 0, 0, 1)),
+        None if offsets is None else offsets.to(keys.device),
+        mode=mode,
+        per_sample_weights=None if weights is None else weights.to(rows.dtype),
+        include_last_offset=offsets is not None and not starts_only,
+        padding_idx=keys.numel(),
+    )
+
+
+class Embedding(_AnyEmbedding):
     """Gives each 64-bit ID its own trainable row of `dim` floats.
 
     In `train()` mode a new ID gets a row. In `eval()` mode, or when frozen, it reads as absent.
-    `options` are those of `keyrow.Table`. Without `seed`, PyTorch's generator draws one.
+    `max_norm`, `norm_type`, `scale_grad_by_freq` and `sparse` are as in `torch.nn.Embedding`. The
+    other `options` are those of `keyrow.Table`. Without `seed`, PyTorch's generator draws one.
     """
-
-    def __init__(self, dim: int | None = None, *extra: object, **options: Any) -> None:
-        super().__init__(dim, extra, options)
 
     def forward(self, input: Tensor) -> Tensor:
         """Return the IDs' rows, shaped `input.shape + (dim,)`."""
         if as_tensor(input, "input").is_nested:
             return self._nested(input)
-        return read_tables([self], [None], [as_feature(input, None, "input")])[0]
+        rows = self._read(None, as_feature(input, None, "input"))
+        if self._padding is None:
+            return rows
+        key, row = self._padding
+        return torch.where((input.to(rows.device).long() == key)[..., None], row.to(rows), rows)
 
     def _nested(self, input: Any) -> Tensor:
         if input.layout is not torch.jagged:
@@ -34,7 +146,7 @@ class Embedding(TableModule):
         return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
 
 
-class EmbeddingBag(TableModule):
+class EmbeddingBag(_AnyEmbedding):
     """Pools the rows of bags of 64-bit IDs, and never writes the unpooled rows out.
 
     `mode` and `include_last_offset` are as in `torch.nn.EmbeddingBag`. The rest is as in
@@ -50,7 +162,7 @@ class EmbeddingBag(TableModule):
         **options: Any,
     ) -> None:
         _core.validate_mode(mode)
-        super().__init__(dim, extra, options)
+        super().__init__(dim, *extra, **options)
         self.mode = mode
         self.include_last_offset = include_last_offset
 
@@ -66,4 +178,4 @@ class EmbeddingBag(TableModule):
         """Return one row a bag: a row of 2-D or nested `input`, or what starts at an offset."""
         starts_only = not self.include_last_offset
         feature = as_bags(input, offsets, per_sample_weights, starts_only, self.mode, "input")
-        return read_tables([self], [self.mode], [feature])[0]
+        return self._read(self.mode, feature)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from keyrow import _core
+from keyrow import _core, _torch
 from keyrow._arrays import as_floats, as_integers, as_vector
 
 Feature: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, bool]
@@ -136,6 +136,8 @@ def _is_traceable(keys: object) -> bool:
 
 def as_tensor(value: object, name: str) -> Tensor:
     if not isinstance(value, Tensor):
+        if isinstance(value, torch.fx.Proxy):
+            raise RuntimeError(_torch.NOT_EXPORTABLE)
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
     return value
 

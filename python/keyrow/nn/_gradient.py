@@ -6,7 +6,7 @@ gradient. Any other operation would treat it as the one element that it seems to
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -46,6 +46,19 @@ class TableGradient(Tensor):
         rows: Tensor = self.pending.values(self.table.dim, _A_TENSOR)
         return rows.to(self.device)  # An empty gradient knows of no device.
 
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if not isinstance(other, TableGradient) or other.table is not self.table:
+            raise _unsupported("taking the data of another kind of tensor")
+        self.pending = other.pending
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.clone()
+
     def __repr__(self) -> str:  # type: ignore[override]
         return f"<gradient of {self.table!r}>"
 
@@ -65,13 +78,9 @@ class TableGradient(Tensor):
 
 
 def require_zero(plain: Tensor | float) -> None:
-    """Refuse a gradient that autograd computed for the handle itself, unless it is zero."""
+    """Refuse to add a plain tensor, but for the zero that compiled code gives a handle."""
     if plain != 0:
-        raise RuntimeError(
-            "A keyrow table's handle got a gradient of its own, as from a penalty over "
-            "model.parameters(). The handle does not hold the rows. Use weight_decay, or "
-            "penalize the module's output, and take keyrow.nn.dense(model) for the rest."
-        )
+        raise _unsupported("adding a plain tensor or number")
 
 
 def _unsupported(operation: object) -> RuntimeError:
@@ -119,6 +128,8 @@ def _in_place(op: Any, gradient: Tensor, *scalars: Any, **options: Any) -> Tenso
         isinstance(s, TableGradient) or (isinstance(s, Tensor) and s.numel() != 1) for s in scalars
     ):
         raise _unsupported(f"{op} with anything but a scalar")
+    if op.overloadpacket in _CLAMPS and op(torch.zeros_like(gradient.rows()[:1]), *scalars).any():
+        raise _unsupported("a clamp that moves zero, which is the gradient of all other rows")
     op(gradient.rows(), *scalars, **options)
     return gradient
 
@@ -141,21 +152,36 @@ def _norm(
     keepdim: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
+    norm = norm_of([gradient.rows()], order, gradient.table._shard).to(dtype or torch.float32)
+    return norm.reshape((1,) if keepdim else ())
+
+
+def norm_of(blocks: Iterable[Tensor], order: float, shard: Any = None) -> Tensor:
+    """Return the norm of all elements of these rows, and of the other shards' rows."""
     # Rows come in no set order. Combining their norms in float64 keeps that out of the result.
-    row_norms = torch.linalg.vector_norm(gradient.rows(), order, dim=1, dtype=dtype).double()
+    norms = torch.cat([torch.linalg.vector_norm(rows, order, dim=1).double() for rows in blocks])
     if math.isinf(order):
-        nothing = row_norms.new_tensor([0 if order > 0 else math.inf])
-        total = torch.linalg.vector_norm(torch.cat([row_norms, nothing]), order)
+        nothing = norms.new_tensor([0 if order > 0 else math.inf])
+        total = torch.linalg.vector_norm(torch.cat([norms, nothing]), order)
     else:
-        total = row_norms.pow(order or 1).sum()
-    if shard := gradient.table._shard:
+        total = norms.pow(order or 1).sum()
+    if shard:
         # Gathered and not reduced, because a back end's maximum may drop a NaN.
         totals = shard.all_gather(total)
         total = torch.linalg.vector_norm(totals, order) if math.isinf(order) else totals.sum()
-    if order and not math.isinf(order):
-        total = total.pow(1 / order)
-    norm: Tensor = total.to(dtype or torch.float32)
-    return norm.reshape((1,) if keepdim else ())
+    norm: Tensor = total.pow(1 / order) if order and not math.isinf(order) else total
+    return norm
+
+
+def _test(op: Any, gradient: Tensor, *others: Any) -> Tensor:
+    """Give a boolean for each element of the rows that have a gradient, as `isfinite` needs."""
+    if not isinstance(gradient, TableGradient) or any(
+        isinstance(other, Tensor) and other is not gradient for other in others
+    ):
+        raise _unsupported(f"{op} with another tensor")
+    rows = gradient.rows()
+    flags: Tensor = op(rows, *(rows if other is gradient else other for other in others))
+    return shard.all_rows(flags) if (shard := gradient.table._shard) else flags
 
 
 def _unscale(op: Any, gradients: list[Tensor], found_inf: Tensor, inv_scale: Tensor) -> None:
@@ -182,6 +208,7 @@ def _vector_norm(tensor: Tensor, order: float = 2, dtype: torch.dtype | None = N
     return torch.linalg.vector_norm(tensor, order, dtype=dtype)
 
 
+_CLAMPS = (aten.clamp_, aten.clamp_min_, aten.clamp_max_)
 _DETACH = aten.detach.default
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     aten.clone: _clone,
@@ -192,7 +219,9 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     _torch.UNSCALE: _unscale,
     _torch.foreach("norm"): _each(_vector_norm, returns=True),
 }
-for _name in ("mul", "div", "clamp", "clamp_min", "clamp_max"):
+for _name in ("isnan", "isinf", "eq", "ne"):
+    _HANDLERS[getattr(aten, _name)] = _test
+for _name in ("mul", "div", "abs", "neg", "nan_to_num", "clamp", "clamp_min", "clamp_max"):
     _HANDLERS[getattr(aten, _name)] = _out_of_place
     _HANDLERS[getattr(aten, f"{_name}_")] = _in_place
 for _name in ("add", "mul", "div", "clamp_min", "clamp_max"):

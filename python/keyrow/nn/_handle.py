@@ -16,6 +16,7 @@ from torch.utils.hooks import unserializable_hook
 from keyrow import _core, _torch
 from keyrow._table import Table
 from keyrow.nn._gradient import TableGradient, device_of, require_zero
+from keyrow.nn._guard import GuardedParameter
 
 # Compiled code holds only tensors, so it knows a handle by the number in the handle's token.
 _numbers = itertools.count()
@@ -24,10 +25,9 @@ _handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictiona
 _stashed: dict[tuple[int, int], _core.Gradient] = {}
 
 
-class Handle(torch.nn.Parameter):
+class Handle(GuardedParameter):
     """Stands for a table among a model's parameters."""
 
-    table: Table
     token: Tensor
     traits: str
     """The facts about the table that a compiled graph depends on. Dynamo guards them."""
@@ -42,10 +42,20 @@ class Handle(torch.nn.Parameter):
 
     @classmethod
     def adopt(cls, parameter: Any, table: Table) -> None:
-        """Make a plain parameter from a pickle into a handle. An optimizer may hold it already."""
+        """Make a plain tensor into a handle in place, since an optimizer may hold it already."""
         vars(parameter).clear()
         parameter.__class__ = cls
         parameter._bind(table)
+
+    def alias(self, tensor: Tensor) -> Tensor:
+        Handle.adopt(tensor, self.table)
+        return tensor
+
+    @staticmethod
+    def of(table: Table) -> "Handle | None":
+        """Return the handle of the module that holds this table, if one does."""
+        handle: Handle | None = table._handle and table._handle()
+        return handle if handle is not None and handle.table is table else None
 
     @staticmethod
     def by_number(number: int) -> "Handle":
@@ -62,10 +72,20 @@ class Handle(torch.nn.Parameter):
         """Stand for this table, as it is now."""
         self.table, self._spare = table, None
         self.traits = f"{table.dim} {table.dtype} {table._settled}"
+        if Handle.of(table) is None:
+            table._handle = weakref.ref(self)
         with _torch.plain_tensors():
             self.grad = None
             if self.device != device_of(table):
                 self.data = torch.zeros_like(self, device=device_of(table))
+
+    def convert(self, dtype: str, device: str) -> None:
+        """Store the table's rows as `dtype` on `device` from here on."""
+        grad = self.grad
+        self.table._convert(dtype, device)
+        self.point_at(self.table)
+        if isinstance(grad, TableGradient):  # A step must refuse it, and not pass over it.
+            self.grad = TableGradient(self.table, grad.pending)
 
     def expect_stash(self) -> None:
         """Get ready for a compiled backward pass. Until then a handle has no hook to pay for."""
@@ -94,6 +114,9 @@ class Handle(torch.nn.Parameter):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"<handle of {self.table!r}>"
+
+    def __format__(self, spec: str) -> str:
+        return format(repr(self), spec)
 
 
 _NOTHING = _core.Gradient()

@@ -1,32 +1,35 @@
 """What every module with a table shares: its handle, its saved state and its limits."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from keyrow import _torch
-from keyrow._arrays import Array, as_vector, on_host
 from keyrow._table import SHARDED, Table
+from keyrow.nn._guard import draw_seed, redraw
 from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
+from keyrow.nn._snapshot import loaded, snapshots
 
-_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
-_REQUIRED = ("keys", "values", "seed")
+DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+_REQUIRED = ("seed", "keys", "values")
 _HISTORY = (
     *("counters", "last_use", "filter_flags", "clock"),
     *("waiting_keys", "waiting_counters", "waiting_last_use"),
 )
+_ENTRIES = (*_REQUIRED, *_HISTORY, "padding_row")
 
 
 class TableModule(_torch.SelfManagedModule):
-    """A module that owns one table."""
+    """A module that holds one table."""
 
     handle: Handle
     output_dtype = torch.float32
     """The type of the results. `.half()`, `.to()` and the like set it, and the table's dtype."""
+    _padding: tuple[int, Tensor] | None = None
+    """The padding key and what it reads as, unless that is zeros."""
 
     def __init__(self, dim: Any, extra: tuple[object, ...], options: dict[str, Any]) -> None:
         super().__init__()
@@ -44,61 +47,80 @@ class TableModule(_torch.SelfManagedModule):
         if "optimizer" in options:
             raise TypeError("optimizer is not an option of a module: train it with keyrow.optim")
         if options.get("seed") is None:
-            options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
-        if torch.get_default_device().type == "cuda":
-            options.setdefault("device", torch.get_default_device())
+            options["seed"] = draw_seed()
+        if str(options.get("device")) in ("None", "meta"):  # An empty table costs nothing.
+            default = torch.get_default_device()
+            options["device"] = default if default.type == "cuda" else "cpu"
         self.handle = Handle(Table(dim, **options))
-
-    @classmethod
-    def from_pretrained(
-        cls,
-        embeddings: Tensor,
-        freeze: bool = True,
-        padding_idx: int | None = None,
-        *,
-        keys: Array | None = None,
-        **options: Any,
-    ) -> Self:
-        """Return a module in which `keys[i]`, by default `i`, has a copy of row `i`.
-
-        The key of row `padding_idx` becomes the padding key, and so reads as zeros.
-        """
-        if not isinstance(embeddings, Tensor) or embeddings.ndim != 2:
-            raise ValueError("embeddings must be a tensor with two axes")
-        keys = as_vector(np.arange(len(embeddings)) if keys is None else on_host(keys), "keys")
-        if padding_idx is not None:
-            options["padding_key"] = int(keys[padding_idx])
-        storable = embeddings.dtype in _DTYPES
-        options.setdefault("dtype", embeddings.dtype if storable else torch.float32)
-        if embeddings.is_cuda:
-            options.setdefault("device", embeddings.device)
-        module = cls(embeddings.shape[1], **options)
-        module.table.assign(keys, embeddings.detach().cpu())
-        padding = module.table.options.padding_key
-        if len(module.table) != len(keys) - (padding is not None and bool((keys == padding).any())):
-            raise ValueError("keys must be distinct")
-        module.output_dtype = embeddings.dtype if storable else torch.float32
-        return module.requires_grad_(not freeze)
 
     @property
     def table(self) -> Table:
-        """The module's table. Another one of the same dim can be assigned."""
+        """The module's table. Assigning that of another module ties the two."""
         table: Table = _torch.own_parameters(self)["handle"].table
         return table
 
     @table.setter
     def table(self, table: Table) -> None:
-        if not isinstance(table, Table) or table.dim != self.table.dim:
-            raise ValueError(f"table must be a Table of dim {self.table.dim}, got {table!r}")
-        self.handle.point_at(table)
+        self._check_fits(table)
+        if (handle := Handle.of(table)) is None:
+            self.handle.point_at(table)
+        else:
+            self.handle = handle
+
+    @property
+    def weight(self) -> Handle:
+        """The handle. Assigning that of another module ties the two."""
+        return self.handle
 
     @property
     def embedding_dim(self) -> int:
         """The length of a row."""
         return self.table.dim
 
+    @property
+    def num_embeddings(self) -> int:
+        """The number of rows now."""
+        return len(self.table)
+
+    def reset_parameters(self) -> None:
+        """Draw each row again from the table's `init`, with a new seed."""
+        redraw(self.table, self.table.options.init)
+
     def extra_repr(self) -> str:
         return f"{self.table.dim}, rows={len(self.table)}"
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        if name in ("weight", "handle"):
+            if not isinstance(param, Handle):
+                raise TypeError(
+                    f"The {name} of a keyrow module can only be that of another one, which ties "
+                    "them. To start from a dense tensor, build the module with from_pretrained."
+                )
+            if "handle" in _torch.own_parameters(self):
+                self._check_fits(param.table)
+            name = "handle"
+        super().register_parameter(name, param)
+
+    def _check_fits(self, table: object) -> None:
+        if not isinstance(table, Table) or table.dim != self.table.dim:
+            raise ValueError(f"table must be a Table of dim {self.table.dim}, got {table!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            self.register_parameter(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _ENTRIES:  # Some loaders look each entry of a state dict up as an attribute.
+            raise AttributeError(
+                f"{name!r} of a keyrow table is an entry of its state dict, and not a tensor of "
+                "the module. Load with load_state_dict, or with keyrow.distributed.load."
+            )
+        return super().__getattr__(name)
+
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(_torch.NOT_EXPORTABLE)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         table = state.pop("table", None)  # In a pickle of 0.1.0, whose handle is a plain parameter.
@@ -109,7 +131,7 @@ class TableModule(_torch.SelfManagedModule):
     def _convert(self, fn: Callable[[Tensor], Tensor]) -> None:
         # The handle stays float32, as the gradient that it stands for does.
         moved = fn(self.handle.new_zeros(1, dtype=self.output_dtype))
-        if moved.dtype not in _DTYPES or not (
+        if moved.dtype not in DTYPES or not (
             moved.is_cuda or (moved.is_cpu and not moved.is_shared())
         ):
             raise RuntimeError(
@@ -117,35 +139,33 @@ class TableModule(_torch.SelfManagedModule):
                 "process's own memory. Convert or move the model's other modules one by one."
             )
         table = self.table
-        dtype = table.dtype if moved.dtype == self.output_dtype else _DTYPES[moved.dtype]
+        dtype = table.dtype if moved.dtype == self.output_dtype else DTYPES[moved.dtype]
         device = table.device if moved.device == self.handle.device else str(moved.device)
         if (dtype, device) != (table.dtype, table.device):
-            table._convert(dtype, device)
-            self.handle.point_at(table)
+            self.handle.convert(dtype, device)
         self.output_dtype = moved.dtype
 
     def _entries(self) -> dict[str, Tensor]:
+        padding = {} if self._padding is None else {"padding_row": self._padding[1]}
         if tables_left_out():
-            return {}
+            return padding
         if self.table._shard:
             raise RuntimeError(SHARDED.format("A state_dict"))
-        entries = self.table._native.export(None, True, False) | {"seed": self.table.seed}
-        tensors = {}
-        for name in _REQUIRED + _HISTORY:
-            array = np.asarray(entries[name], np.uint64 if name in ("seed", "clock") else None)
-            # Few of PyTorch's operations take uint64.
-            tensor = torch.from_numpy(array.view(np.int64) if array.dtype == np.uint64 else array)
-            dtype = getattr(torch, self.table.dtype) if name == "values" else tensor.dtype
-            tensors[name] = tensor.to(dtype)
-        return tensors
+        arrays = self.table._native.export(None, True, False) | {"seed": self.table.seed}
+        return snapshots(self.table, {n: arrays[n] for n in _REQUIRED + _HISTORY}) | padding
 
     def _load_entries(self, entries: dict[str, Any]) -> tuple[list[str], list[str]]:
-        if tables_left_out():
-            return [], []
-        missing = [name for name in _REQUIRED if name not in entries]
-        if not missing:
+        table, entries = self.table, loaded(self.table, entries)
+        unexpected = [name for name in entries if name not in _ENTRIES]
+        if not tables_left_out() and (missing := [n for n in _REQUIRED if n not in entries]):
+            return missing, unexpected
+        key, row = table.options.padding_key, entries.get("padding_row")
+        if row is not None and (key is None or row.shape != (table.dim,)):
+            raise ValueError(f"padding_row needs a padding_key, and the shape ({table.dim},)")
+        if not tables_left_out():
             known = {name: entries[name].cpu() for name in _REQUIRED + _HISTORY if name in entries}
-            shard, seed = self.table._shard, int(known["seed"]) % 2**64
+            shard, seed = table._shard, int(known["seed"]) % 2**64
             # Keys do not hash evenly, so a shard may get more than its share.
-            self.table._replace(shard.select(known) if shard else known, seed, evict=bool(shard))
-        return missing, [name for name in entries if name not in _REQUIRED + _HISTORY]
+            table._replace(shard.select(known) if shard else known, seed, evict=bool(shard))
+        self._padding = None if row is None or key is None else (key, row.float().cpu().clone())
+        return [], unexpected

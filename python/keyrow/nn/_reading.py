@@ -20,6 +20,15 @@ _REPLICATED = (
     "DistributedDataParallel and FSDP do not see a keyrow table's rows, so the ranks' tables "
     "would drift apart. Wrap the model with keyrow.distributed.parallelize."
 )
+_REPLACED = (
+    "A plain tensor has taken the place of a keyrow table's handle, and it holds no rows. Give "
+    "functional_call the handle itself, and for several devices or processes use "
+    "keyrow.distributed.parallelize."
+)
+_TRANSFORMED = (
+    "The transforms of torch.func cannot pass through a keyrow table. Look the IDs up first, and "
+    "transform the rest of the model."
+)
 
 
 def read_tables(
@@ -27,6 +36,7 @@ def read_tables(
     modes: list[str | None],
     features: list[Feature],
     concat: bool = False,
+    may_insert: bool = True,
 ) -> Sequence[Tensor]:
     """Return the rows of each feature, or with `concat` one tensor that has them side by side."""
     with _torch.plain_tensors():
@@ -35,9 +45,10 @@ def read_tables(
         for module in modules:
             handle = _torch.own_parameters(module)["handle"]
             if not isinstance(handle, Handle):
-                raise RuntimeError(_REPLICATED)
+                _torch.refuse_recording()
+                raise RuntimeError(_TRANSFORMED if _torch.in_function_transform() else _REPLACED)
             handles.append(handle)
-            trains.append(module.training and handle.requires_grad)
+            trains.append(may_insert and module.training and handle.requires_grad)
             plain = plain and handle.is_cpu and module.output_dtype is torch.float32
         if _torch.in_ddp_forward() and any(h.requires_grad and not h.table._shard for h in handles):
             raise RuntimeError(_REPLICATED)
@@ -61,6 +72,11 @@ def _read(
     concat: bool,
 ) -> Sequence[Tensor]:
     inputs = [*handles, *weights_of(features)]
+    _torch.refuse_recording()
+    if _torch.in_function_transform():
+        tensors = [*inputs, *(x for feature in features for x in feature[:2] if x is not None)]
+        if any(x.requires_grad or _torch.is_transformed(x) for x in tensors):
+            raise RuntimeError(_TRANSFORMED)
     return differentiable(Pass(handles, modes, trains, features, concat), inputs)
 
 

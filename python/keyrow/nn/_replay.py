@@ -15,10 +15,12 @@ def inserting(
 ) -> list[bool]:
     """Call this once for each run of a lookup. The lists have an entry for each feature."""
     if torch.is_inference_mode_enabled():
-        return [False] * len(trains)
+        trains = [False] * len(trains)
     backward_pass = _torch.backward_pass()
     lookups: dict[Table, list[object]] = {}
     for f, handle in enumerate(handles):
+        if handle.table._edited:
+            handle.table._check_unedited()
         if not handle.table._settled and trains[f]:
             # The sums stay tensors, so a GPU is waited for only when they are compared.
             keys = features[f][0]

@@ -43,6 +43,11 @@ class Shard:
         dist.all_gather(list(scalars), scalar.reshape(1).cpu(), self.group)
         return scalars.to(scalar.device)
 
+    def all_rows(self, rows: Tensor) -> Tensor:
+        parts: list[Any] = [None] * self.ranks
+        dist.all_gather_object(parts, rows.cpu(), self.group)
+        return torch.cat(parts).to(rows.device)
+
     def all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
         answer = message.new_empty(sum(received))
         dist.all_to_all_single(answer, message, received, sent, self.group)

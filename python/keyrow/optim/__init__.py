@@ -2,7 +2,8 @@
 
 from keyrow.optim._adagrad import Adagrad, RowwiseAdagrad
 from keyrow.optim._adamw import AdamW
+from keyrow.optim._averaged import AveragedModel
 from keyrow.optim._ftrl import Ftrl
 from keyrow.optim._sgd import SGD
 
-__all__ = ["SGD", "Adagrad", "AdamW", "Ftrl", "RowwiseAdagrad"]
+__all__ = ["SGD", "Adagrad", "AdamW", "AveragedModel", "Ftrl", "RowwiseAdagrad"]

@@ -16,6 +16,7 @@ from keyrow._table import LOADED, SHARDED, Table
 from keyrow.nn._gradient import TableGradient
 from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
+from keyrow.nn._snapshot import loaded, snapshots
 
 Group = dict[str, Any]
 
@@ -105,6 +106,8 @@ class TableOptimizer(torch.optim.Optimizer):
                     continue
                 if isinstance(parameter, Handle) and isinstance(grad, TableGradient):
                     table, restart = parameter.table, False
+                    if table._edited:
+                        table._check_unedited()
                     if not self._owns(parameter, table):
                         new.append(parameter)
                         restart = table._trainer != LOADED or not _goes_on(table, settings)
@@ -141,11 +144,8 @@ class TableOptimizer(torch.optim.Optimizer):
                 self._claim(handle, table)
             if self._owns(handle, table):
                 entries = table._native.export(None, False, True)
-                saved["state"][number] = {
-                    "step": torch.tensor(entries["step_count"]),
-                    "keys": torch.from_numpy(entries["keys"]),
-                    "state": torch.from_numpy(entries["state"]),
-                }
+                arrays = {"step": entries["step_count"]} | {n: entries[n] for n in ("keys", "state")}
+                saved["state"][number] = snapshots(table, arrays)
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -153,7 +153,7 @@ class TableOptimizer(torch.optim.Optimizer):
         # PyTorch would cast the keys to the handle's float32, so it gets the dense part alone.
         dense_state = dict(state_dict["state"])
         loads = [
-            (handle, table, self._settings(group), dense_state.pop(number, None))
+            (handle, table, self._settings(group), loaded(table, dense_state.pop(number, {})))
             for number, handle, table, group in self._tables(state_dict)
         ]
         for _, table, settings, saved in loads:
