@@ -185,7 +185,7 @@ _PROXY = torch._C._TorchDispatchModeKey.PROXY
 
 def refuse_recording() -> None:
     """Raise under export, `make_fx` and `jit.trace`, which would take a result for a constant."""
-    if torch._C._get_dispatch_mode(_PROXY) or torch._C._is_tracing() or is_exporting():
+    if is_exporting() or torch._C._get_dispatch_mode(_PROXY) or torch._C._is_tracing():
         raise RuntimeError(NOT_EXPORTABLE)
 
 

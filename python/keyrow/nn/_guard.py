@@ -23,6 +23,9 @@ class GuardedParameter(torch.nn.Parameter):
         """Make `tensor`, a view of this parameter, stand for the same table."""
         raise NotImplementedError
 
+    def set_(self, *args: Any, **kwargs: Any) -> Any:
+        raise _refusal(Tensor.set_)  # PyTorch does not send this one to __torch_function__.
+
     @classmethod
     def __torch_function__(
         cls,

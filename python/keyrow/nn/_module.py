@@ -25,7 +25,8 @@ _ENTRIES = (*_REQUIRED, *_HISTORY, "padding_row")
 class TableModule(_torch.SelfManagedModule):
     """A module that holds one table."""
 
-    handle: Handle
+    weight: Handle
+    """The handle. Assigning that of another module ties the two."""
     output_dtype = torch.float32
     """The type of the results. `.half()`, `.to()` and the like set it, and the table's dtype."""
     _padding: tuple[int, Tensor] | None = None
@@ -51,13 +52,12 @@ class TableModule(_torch.SelfManagedModule):
         if str(options.get("device")) in ("None", "meta"):  # An empty table costs nothing.
             default = torch.get_default_device()
             options["device"] = default if default.type == "cuda" else "cpu"
-        self.handle = Handle(Table(dim, **options))
+        self.weight = Handle(Table(dim, **options))
 
     @property
     def table(self) -> Table:
         """The module's table. Assigning that of another module ties the two."""
-        table: Table = _torch.own_parameters(self)["handle"].table
-        return table
+        return self.handle.table
 
     @table.setter
     def table(self, table: Table) -> None:
@@ -65,12 +65,13 @@ class TableModule(_torch.SelfManagedModule):
         if (handle := Handle.of(table)) is None:
             self.handle.point_at(table)
         else:
-            self.handle = handle
+            self.weight = handle
 
     @property
-    def weight(self) -> Handle:
-        """The handle. Assigning that of another module ties the two."""
-        return self.handle
+    def handle(self) -> Handle:
+        """`weight`, the parameter that stands for the table."""
+        handle: Handle = _torch.own_parameters(self)["weight"]
+        return handle
 
     @property
     def embedding_dim(self) -> int:
@@ -90,15 +91,13 @@ class TableModule(_torch.SelfManagedModule):
         return f"{self.table.dim}, rows={len(self.table)}"
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
-        if name in ("weight", "handle"):
-            if not isinstance(param, Handle):
-                raise TypeError(
-                    f"The {name} of a keyrow module can only be that of another one, which ties "
-                    "them. To start from a dense tensor, build the module with from_pretrained."
-                )
-            if "handle" in _torch.own_parameters(self):
-                self._check_fits(param.table)
-            name = "handle"
+        if name == "weight" and not isinstance(param, Handle):
+            raise TypeError(
+                "The weight of a keyrow module can only be that of another one, which ties them. "
+                "To start from a dense tensor, build the module with from_pretrained."
+            )
+        if name == "weight" and name in _torch.own_parameters(self):
+            self._check_fits(getattr(param, "table", None))
         super().register_parameter(name, param)
 
     def _check_fits(self, table: object) -> None:
@@ -123,10 +122,11 @@ class TableModule(_torch.SelfManagedModule):
         raise RuntimeError(_torch.NOT_EXPORTABLE)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        table = state.pop("table", None)  # In a pickle of 0.1.0, whose handle is a plain parameter.
         super().__setstate__(state)
-        if table is not None:
-            Handle.adopt(self.handle, table)
+        if "table" in state:  # A pickle of 0.1.0, whose handle is a plain parameter.
+            parameters = _torch.own_parameters(self)
+            parameters["weight"] = parameters.pop("handle")
+            Handle.adopt(self.handle, vars(self).pop("table"))
 
     def _convert(self, fn: Callable[[Tensor], Tensor]) -> None:
         # The handle stays float32, as the gradient that it stands for does.

@@ -43,7 +43,7 @@ def read_tables(
         handles, trains = [], []
         plain = True  # Whether all results are float32 on the CPU.
         for module in modules:
-            handle = _torch.own_parameters(module)["handle"]
+            handle = _torch.own_parameters(module)["weight"]
             if not isinstance(handle, Handle):
                 _torch.refuse_recording()
                 raise RuntimeError(_TRANSFORMED if _torch.in_function_transform() else _REPLACED)

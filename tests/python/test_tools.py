@@ -1,0 +1,445 @@
+"""Stock tools, run on a keyrow model and on its dense twin.
+
+Each gives the twin's result, or an error that names keyrow and leaves the rows as they were.
+"""
+
+import copy
+import io
+import warnings
+from functools import partial
+
+import accelerate
+import lightning
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from lightning.pytorch.callbacks import WeightAveraging
+from torch import Tensor, func, nn
+from torch.distributed.checkpoint import state_dict as dcp_state
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import utils
+from torch.nn.utils import parametrizations, parametrize, prune
+from torch.optim import swa_utils
+from torch.utils.data import DataLoader
+
+import keyrow
+from helpers import assert_close
+
+ROWS = 200
+IDS = torch.arange(ROWS).flip(0)  # Each row, because a dense optimizer steps them all.
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, library, seed=0):
+        super().__init__()
+        self.ours = library is keyrow
+        random = torch.Generator().manual_seed(seed)
+        weight = torch.randn(ROWS, 8, generator=random, device="cpu")
+        self.rows = library.nn.Embedding.from_pretrained(weight, freeze=False)
+        self.head = nn.Linear(8, 1)
+        nn.init.normal_(self.head.weight, generator=random)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, ids=IDS):
+        return self.head(self.rows(ids)).sin().mean()
+
+    def training_step(self, batch, _):
+        return self(batch)
+
+    def configure_optimizers(self):
+        optim = keyrow.optim if self.ours else torch.optim
+        return optim.AdamW(self.parameters(), lr=0.05, eps=1e-3)
+
+    def other(self):
+        return Model(keyrow if self.ours else torch, seed=1)
+
+
+def weight(model):
+    return model.rows.weight
+
+
+def with_gradient(model):
+    model().backward()
+    return model
+
+
+def step(model, steps=1, optimizer=None):
+    optimizer = optimizer or model.configure_optimizers()
+    for _ in range(steps):
+        if weight(model).grad is None:
+            model().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return optimizer
+
+
+def saved(value):
+    torch.save(value, file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
+
+
+def clipped(clip, model):
+    result = clip(list(with_gradient(model).parameters()))
+    step(model)
+    return result
+
+
+def penalized(penalty, model):
+    (model() + sum(map(penalty, model.parameters()))).backward()
+    step(model)
+
+
+def averaged(kind, model, **options):
+    average = (kind if model.ours else swa_utils.AveragedModel)(model, **options)
+    for _ in range(3):
+        average.update_parameters(model)
+        step(model)
+    return average.module.rows(IDS)
+
+
+def averaged_by_hand(model):
+    average = copy.deepcopy(model)
+    for mine, theirs in zip(*(m.state_dict().values() for m in (average, model.other())), strict=True):
+        mine.data.lerp_(theirs, 0.5) if mine.is_floating_point() else mine.copy_(theirs)
+    return average()
+
+
+def soup(model):
+    first, second = model.state_dict(), model.other().state_dict()
+    model.load_state_dict(
+        {k: (v + second[k]) / 2 if v.is_floating_point() else v for k, v in first.items()}
+    )
+
+
+def edited_and_loaded(model):
+    state, other = model.state_dict(), model.other()
+    state["rows.values" if model.ours else "rows.weight"][3:].mul_(2)
+    other.load_state_dict(state)
+    model.load_state_dict(state)
+    return other()
+
+
+def loaded_in_place(model):
+    with warnings.catch_warnings(action="ignore"):
+        dcp.save(model.other().state_dict(), checkpoint_id="dcp", no_dist=True)
+        try:
+            dcp.load(model.state_dict(), checkpoint_id="dcp", no_dist=True)
+        except dcp.CheckpointException as error:
+            raise error.failures[0][0] from None
+
+
+def gradient_replaced(model):
+    grad = weight(with_gradient(model)).grad
+    grad.data = grad.data * 0.25
+    step(model, optimizer=(keyrow if model.ours else torch).optim.SGD(model.parameters(), lr=1))
+
+
+def anomalies(model):
+    with torch.autograd.set_detect_anomaly(True):
+        step(model)
+        with pytest.raises(RuntimeError, match="nan"):
+            model.rows(IDS).backward(torch.full((ROWS, 8), torch.nan))
+
+
+def finite(model):
+    grad = weight(with_gradient(model)).grad
+    tests = (torch.isfinite, torch.isnan, torch.isinf)
+    return [test(g).sum() for g in (grad, grad * torch.inf) for test in tests]
+
+
+def on_meta(model):
+    with torch.device("meta"):
+        empty = nn.ModuleDict({"rows": type(model.rows)(*([] if model.ours else [ROWS]), 8)})
+    empty.to_empty(device="cpu")["rows"].load_state_dict(model.rows.state_dict())
+    return empty["rows"](IDS)
+
+
+def tied(model):
+    other = model.other()
+    other.rows.weight = weight(model)
+    both = nn.ModuleList([model, other])
+    (model() + other()).backward()
+    (keyrow if model.ours else torch).optim.SGD(both.parameters(), lr=1).step()
+    return other(), len(list(both.parameters())), copy.deepcopy(both)[1]()
+
+
+def called_with_other(model):
+    other = model.other()
+    loss = func.functional_call(model, dict(other.named_parameters()), ())
+    loss.backward()
+    detached = {name: p.detach() for name, p in other.named_parameters()}
+    return loss, weight(other).grad.norm(), func.functional_call(model, detached, ())
+
+
+def fitted(model, **options):
+    def fit(module, epochs, **arguments):
+        quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
+        trainer = lightning.Trainer(max_epochs=epochs, **quiet, **options)
+        trainer.fit(module, DataLoader([IDS, IDS], batch_size=None), **arguments)
+        trainer.save_checkpoint("last.ckpt")
+
+    with warnings.catch_warnings(action="ignore"):
+        fit(model.other(), 1)
+        fit(model, 2, ckpt_path="last.ckpt")
+
+
+def accelerated(model):
+    for each in (model.other(), model):
+        accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
+        prepared, optimizer = accelerator.prepare(each, each.configure_optimizers())
+        if each is model:
+            accelerator.load_state("state")
+        for _ in range(4):
+            with accelerator.accumulate(prepared):
+                accelerator.backward(prepared())
+                if accelerator.sync_gradients:
+                    accelerator.clip_grad_norm_(prepared.parameters(), 0.01)
+                optimizer.step()
+                optimizer.zero_grad()
+        accelerator.save_state("state")
+
+
+def initialized(init, *arguments):
+    return lambda model: init(weight(model), *arguments) is weight(model)
+
+
+def traced(tracer):
+    def run(model):
+        with warnings.catch_warnings(action="ignore"):
+            return tracer(model, IDS[:5])(IDS[5:10])
+
+    return run
+
+
+def stepped_by(kind, model):
+    kind(model.parameters(), lr=0.1).step(lambda: with_gradient(model)().detach())
+
+
+EMA = swa_utils.get_ema_multi_avg_fn(0.7)
+WORKS = {
+    "printing": lambda m: bool(f"{m} {weight(m)} {weight(m).data!r} {m.state_dict()}"),
+    "asking": lambda m: [(p.device.type == "cpu", p.requires_grad) for p in m.parameters()],
+    "counting": lambda m: sum(p.numel() * p.element_size() for p in m.parameters()) > 0,
+    "norm": lambda m: [weight(m).norm(), weight(m).data.norm(1), torch.norm(weight(m), torch.inf)],
+    "get_total_norm": lambda m: [
+        utils.get_total_norm(m.parameters(), foreach=foreach) for foreach in (None, True)
+    ],
+    "clip_grad_norm_": partial(clipped, lambda ps: utils.clip_grad_norm_(ps, 0.01)),
+    "clip_grad_value_": partial(clipped, lambda ps: utils.clip_grad_value_(ps, 0.001)),
+    "clip_grads_with_norm_": partial(
+        clipped, lambda ps: utils.clip_grads_with_norm_(ps, 0.1, torch.tensor(9.0))
+    ),
+    "constant_": initialized(nn.init.constant_, 0.25),
+    "zeros_": initialized(nn.init.zeros_),
+    "ones_": initialized(nn.init.ones_),
+    "grad.data": gradient_replaced,
+    "isfinite": finite,
+    "detect_anomaly": anomalies,
+    "meta": on_meta,
+    "tying": tied,
+    "functional_call": called_with_other,
+    "deepcopy": lambda m: copy.deepcopy(m)(),
+    "torch.save": lambda m: torch.load(saved(m), weights_only=False)(),
+    "state_dict": lambda m: m.load_state_dict(torch.load(saved(m.other().state_dict()))) and None,
+    "assign": lambda m: m.load_state_dict(m.other().state_dict(), assign=True) and None,
+    "editing": edited_and_loaded,
+    "soup": soup,
+    "keyrow.optim.AveragedModel": partial(averaged, keyrow.optim.AveragedModel),
+    "EMA": partial(averaged, keyrow.optim.AveragedModel, multi_avg_fn=EMA, use_buffers=True),
+    "compiled reads": lambda m: torch.compile(
+        lambda: m().to(weight(m).device, weight(m).dtype), backend="eager", fullgraph=True
+    )(),
+    "Lightning": partial(fitted, gradient_clip_val=0.01, accumulate_grad_batches=2),
+    "Accelerate": accelerated,
+}
+# Each of these has a word of its error, which tells of keyrow's way.
+REFUSED = {
+    "parameters_to_vector": ("dense", lambda m: utils.parameters_to_vector(m.parameters())),
+    "vector_to_parameters": (
+        "module.table",
+        lambda m: utils.vector_to_parameters(torch.ones(2000), m.parameters()),
+    ),
+    "weight_norm": ("dense", lambda m: parametrizations.weight_norm(m.rows)),
+    "spectral_norm": ("dense", lambda m: parametrizations.spectral_norm(m.rows)),
+    "parametrize": (
+        "dense",
+        lambda m: parametrize.register_parametrization(m.rows, "weight", nn.Tanh()),
+    ),
+    "prune": ("dense", lambda m: prune.l1_unstructured(m.rows, "weight", 0.5)),
+    "random prune": ("dense", lambda m: prune.random_unstructured(m.rows, "weight", 0.5)),
+    "kaiming_uniform_": ("module.table", initialized(nn.init.kaiming_uniform_)),
+    "copy_": ("from_pretrained", lambda m: weight(m).data.copy_(torch.ones(ROWS, 8))),
+    "Parameter": (
+        "from_pretrained",
+        lambda m: setattr(m.rows, "weight", nn.Parameter(torch.ones(ROWS, 8))),
+    ),
+    "data": ("from_pretrained", lambda m: setattr(weight(m), "data", torch.ones(ROWS, 8))),
+    "numpy": ("module.table", lambda m: weight(m).detach().cpu().numpy()),
+    "linear": ("module.table", lambda m: nn.functional.linear(torch.ones(8), weight(m))),
+    "L2 penalty": ("weight_decay", partial(penalized, lambda p: p.square().sum())),
+    "norm penalty": ("weight_decay", partial(penalized, torch.norm)),
+    "plain gradient": (
+        "zero_grad",
+        lambda m: setattr(weight(m), "grad", torch.ones_like(weight(m))),
+    ),
+    "swa_utils.AveragedModel": (
+        "keyrow.optim.AveragedModel",
+        lambda m: swa_utils.AveragedModel(m).update_parameters(m),
+    ),
+    "WeightAveraging": (
+        "keyrow.optim.AveragedModel",
+        partial(fitted, callbacks=[WeightAveraging()]),
+    ),
+    "state dict walk": ("keyrow.optim.AveragedModel", averaged_by_hand),
+    "dcp.load": ("keyrow.distributed.load", loaded_in_place),
+    "get_model_state_dict": ("keyrow.distributed.load", dcp_state.get_model_state_dict),
+    "get_optimizer_state_dict": (
+        "keyrow.distributed.load",
+        lambda m: dcp_state.get_optimizer_state_dict(m, m.configure_optimizers()),
+    ),
+    "func.grad": (
+        "Look the IDs up first",
+        lambda m: func.grad(lambda p: func.functional_call(m, p, ()))(dict(m.named_parameters())),
+    ),
+    "func.vmap": ("Look the IDs up first", lambda m: func.vmap(m)(IDS.view(2, -1))),
+    "stack_module_state": ("dense", lambda m: func.stack_module_state([m, m.other()])),
+    "dense functional_call": (
+        "functional_call",
+        lambda m: func.functional_call(m, {n: torch.ones_like(p) for n, p in m.named_parameters()}),
+    ),
+    "export": (
+        "keyrow.serve.export",
+        traced(lambda m, ids: torch.export.export(m, (ids,)).module()),
+    ),
+    "strict export": (
+        "keyrow.serve.export",
+        traced(lambda m, ids: torch.export.export(m, (ids,), strict=True).module()),
+    ),
+    "make_fx": ("keyrow.serve.export", traced(lambda m, ids: make_fx(m)(ids))),
+    "symbolic_trace": (
+        "keyrow.serve.export",
+        traced(lambda m, _: torch.fx.symbolic_trace(nn.Sequential(m.rows))),
+    ),
+    "jit.trace": (
+        "keyrow.serve.export",
+        traced(lambda m, ids: torch.jit.trace(nn.Sequential(m.rows), ids)),
+    ),
+    "jit.script": (
+        "keyrow.serve.export",
+        traced(lambda m, _: torch.jit.script(nn.Sequential(m.rows))),
+    ),
+}
+for _name in torch.optim.__all__:
+    # These three cannot train the twin either.
+    if _name[0].isupper() and _name not in ("Optimizer", "Muon", "SparseAdam"):
+        REFUSED[_name] = ("keyrow.optim", partial(stepped_by, getattr(torch.optim, _name)))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows_of(model):
+    with torch.no_grad():
+        return model.rows(IDS)
+
+
+@pytest.mark.parametrize("name", WORKS)
+def test_a_tool_gives_the_twins_result(name):
+    ours, theirs = Model(keyrow), Model(torch)
+    assert_close(WORKS[name](ours), WORKS[name](theirs))
+    assert_close(rows_of(ours), rows_of(theirs))
+    assert_close(ours.head.weight, theirs.head.weight)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_tool_is_refused_and_loses_nothing(name):
+    word, tool = REFUSED[name]
+    if name.startswith("jit") and not hasattr(torch.jit, name.removeprefix("jit.")):
+        pytest.skip("this PyTorch lacks it")
+    tool(Model(torch))
+    model = Model(keyrow)
+    with pytest.raises(Exception, match=rf"(?s)(?=.*keyrow).*{word}"):
+        tool(model)
+    assert torch.equal(rows_of(model), rows_of(Model(torch)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda m: nn.init.normal_(weight(m), 3, std=0.1),
+        lambda m: nn.init.uniform_(weight(m), 2, 4),
+        lambda m: weight(m).data.normal_(mean=-2, generator=torch.Generator()),
+        lambda m: weight(m).data.uniform_(-5, to=-4),
+    ],
+)
+def test_a_random_init_has_the_twins_distribution_in_old_rows_and_new(draw):
+    ours, theirs = Model(keyrow), Model(torch)
+    draw(ours), draw(theirs)
+    std, mean = torch.std_mean(rows_of(theirs))
+    for rows in (rows_of(ours), ours.rows(IDS + ROWS).detach()):
+        assert torch.std_mean((rows - mean) / std) == pytest.approx((1, 0), abs=0.12)
+
+
+TARGETS = {
+    "weight": weight,
+    "data": lambda m: weight(m).data,
+    "grad": lambda m: weight(with_gradient(m)).grad,
+    "state dict": lambda m: m.state_dict()["rows.values" if m.ours else "rows.weight"],
+}
+OPERATORS = [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")]
+IN_PLACE = [name for name in dir(Tensor) if name.endswith("_") and not name.startswith("_")]
+INITS = [name for name in dir(nn.init) if name.endswith("_") and not name.startswith("_")]
+# The test above has the first two. The others change no value of the twin.
+LEFT_OUT = {"normal_", "uniform_", "share_memory_", "detach_", "requires_grad_"}
+
+
+def arguments_for(x):
+    ones, first = torch.ones(x.shape), torch.zeros(1, dtype=torch.int64)
+    yield from [(), (0.5,), (-0.5, 0.001), (ones,), (ones, 0.5), (ones, ones), (0,), (0, 0)]
+    yield from [(ones > 0, 0.5), (0, first, 0.5), (0, first, ones[:1]), (torch.sin,), (2, 0, 0.5)]
+
+
+def outcome(target, call, choice, library):
+    model = Model(library)
+    x = TARGETS[target](model)
+    arguments = list(arguments_for(x))[choice]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        call(x, *arguments)
+    if target == "grad":
+        library.optim.SGD(model.parameters(), lr=1).step()
+    return rows_of(model)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_method_that_works_in_place(target):
+    def method(name, x, *arguments):
+        return getattr(x, name)(*arguments)
+
+    calls = {name: partial(method, name) for name in (*IN_PLACE, *OPERATORS, "__setitem__")}
+    calls |= {f"init.{name}": getattr(nn.init, name) for name in INITS}
+    untouched, compared, unclear = rows_of(Model(torch)), [], {}
+    for name, call in calls.items():
+        if name.removeprefix("init.") in LEFT_OUT:
+            continue
+        for choice, arguments in enumerate(arguments_for(untouched)):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    assert call(untouched.clone(), *arguments) is not NotImplemented
+                expected = outcome(target, call, choice, torch)
+            except Exception:
+                continue
+            try:
+                rows = outcome(target, call, choice, keyrow)
+            except Exception as error:
+                # PyTorch itself refuses what needs two axes, since a handle has one.
+                if "keyrow" not in str(error) and "dimensions" not in str(error):
+                    unclear[name] = str(error)
+            else:
+                if not torch.allclose(rows, expected, atol=1e-5, equal_nan=True):
+                    unclear[name] = "another result"
+            compared.append(name)
+            break
+    assert len(compared) > 100
+    assert not unclear, str(unclear)
