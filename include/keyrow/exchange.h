@@ -37,8 +37,9 @@ class Exchange {
   void read(std::span<const float> rows);
 
   // Message 4: a rank's part has a float for each table, which tells whether it has a gradient, and
-  // then the summed gradient of each key over the number of ranks. There is one entry for each query,
-  // whose table and probe are ignored. The gradients of weights need no message, and are written here.
+  // then the summed gradient of each key over the number of ranks. There is one entry for each
+  // query, whose table and probe are ignored. The gradients of weights need no message, and are
+  // written here.
   [[nodiscard]] Buffer<float> gradients(std::span<const Backward> queries) const;
 
   // The gradient of each of this rank's shards, unless no rank had one for that table.

@@ -21,7 +21,9 @@ struct BasicUsage {
   Array<std::uint8_t> filter_flags;  // Ascend's filter flag, which keyrow only carries.
   Array<std::uint8_t> exported;      // Whether Which::fresh passes over the row.
 
-  [[nodiscard]] BasicUsage<View> view() const { return {counters, last_use, filter_flags, exported}; }
+  [[nodiscard]] BasicUsage<View> view() const {
+    return {counters, last_use, filter_flags, exported};
+  }
 };
 
 // Rows to bring into a table. Each array but `keys` and `values` may be empty.

@@ -253,7 +253,8 @@ class Pass {
     }
     for (std::size_t w = 0; w < weighted_.size(); ++w) {
       const Place& place = *weighted_[w];
-      const std::size_t first = keys_before(place.query, place.feature - first_feature(place.query));
+      const std::size_t first =
+          keys_before(place.query, place.feature - first_feature(place.query));
       list.append(wants_weights(w, asked, wanted)
                       ? asked.for_weights[place.query].wrap_part(first, place.keys)
                       : nb::none());

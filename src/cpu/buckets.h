@@ -9,8 +9,8 @@
 
 namespace keyrow::cpu {
 
-// One cache line. All zeros is an empty bucket, and no key is reserved: entries fill from the front,
-// and a free entry's slot is absent_slot.
+// One cache line. All zeros is an empty bucket, and no key is reserved: entries fill from the
+// front, and a free entry's slot is absent_slot.
 struct alignas(64) Bucket {
   static constexpr unsigned entries = 5;
 

@@ -20,7 +20,8 @@ template <class F>
 // each_run(visit) gives the items, by calls of visit(count, item_at). They go to `out` in the order
 // of digit_of(item), and `ends` gets where each digit's items end.
 template <class Item, class DigitOf>
-void counting_sort(const auto& each_run, DigitOf digit_of, std::span<std::uint32_t> ends, Item* out) {
+void counting_sort(const auto& each_run, DigitOf digit_of, std::span<std::uint32_t> ends,
+                   Item* out) {
   std::ranges::fill(ends, 0);
   std::uint32_t* const next = ends.data();
   each_run([=](std::size_t count, auto item_at) {

@@ -3,9 +3,9 @@
 #include <string_view>
 #include <vector>
 
+#include "cpu/kernels.h"
 #include "keyrow/runtime.h"
 #include "runtime/error.h"
-#include "cpu/kernels.h"
 
 namespace keyrow {
 namespace cpu {

@@ -1,4 +1,5 @@
-// Brings the terms of each slot together: they are dealt by slot, and each partition is radix sorted.
+// Brings the terms of each slot together: they are dealt by slot, and each partition is radix
+// sorted.
 #include <numeric>
 
 #include "cpu/partitions.h"
@@ -56,7 +57,8 @@ class Grouping {
         visit(run.size(), [items = run.data()](std::size_t i) { return items[i]; });
       });
     };
-    radix_sort(each_run, {sorted_ + offset, size}, memory.get(piece.worker, overflow_, offset, size));
+    radix_sort(each_run, {sorted_ + offset, size},
+               memory.get(piece.worker, overflow_, offset, size));
     const auto items = keyed({sorted_ + offset, size});
     std::uint32_t distinct = items.empty() ? 0 : 1;
     for (std::size_t i = 1; i < items.size(); ++i)
@@ -97,14 +99,16 @@ class Grouping {
 
   // Less the terms of the slots that belong to no key.
   static std::span<const Item> keyed(std::span<const Item> sorted) {
-    return {std::ranges::partition_point(sorted, [](Item item) { return slot_of(item) < first_slot; }),
-            sorted.end()};
+    return {
+        std::ranges::partition_point(sorted, [](Item item) { return slot_of(item) < first_slot; }),
+        sorted.end()};
   }
 
   // By the bits of the slot that do not name the partition.
   void radix_sort(const auto& each_run, std::span<Item> out, Item* spare) const {
     const unsigned skipped = partitions_.bits();
-    const auto bits = std::max(static_cast<unsigned>(std::bit_width(job_.end - 1)), skipped + run_bits) - skipped;
+    const auto bits =
+        std::max(static_cast<unsigned>(std::bit_width(job_.end - 1)), skipped + run_bits) - skipped;
     // With many more counts than items, the counts would dominate.
     const unsigned widest = std::clamp<unsigned>(std::bit_width(out.size()), 4, widest_digit);
     const unsigned passes = (bits + widest - 1) / widest;
@@ -123,7 +127,9 @@ class Grouping {
         counting_sort(each_run, digit_of, ends, to);
       } else {
         counting_sort(
-            [&](const auto& visit) { visit(out.size(), [from](std::size_t i) { return from[i]; }); },
+            [&](const auto& visit) {
+              visit(out.size(), [from](std::size_t i) { return from[i]; });
+            },
             digit_of, ends, to);
       }
     }
@@ -150,9 +156,10 @@ class Grouping {
     const auto by_entry = [&]<class T>(T* to, const T* by_position) {
       if (to == nullptr) return;
       const auto low = [](Item item) { return static_cast<std::uint32_t>(item); };
-      by_position == nullptr
-          ? std::ranges::transform(items, to + begin, low)
-          : std::ranges::transform(items, to + begin, [=](Item item) { return by_position[low(item)]; });
+      by_position == nullptr ? std::ranges::transform(items, to + begin, low)
+                             : std::ranges::transform(items, to + begin, [=](Item item) {
+                                 return by_position[low(item)];
+                               });
     };
     by_entry(job.sources, needs_positions() ? +job.terms.sources : nullptr);
     by_entry(job.weights, job.terms.weights);
@@ -177,7 +184,8 @@ class Grouping {
 void Queue::record(std::span<const Group> jobs) {
   const Tasks pieces(*this, jobs, [](const Group& job) { return 2 * job.count.most; });
   const std::size_t most = longest(jobs);
-  const TaskMemory<Item> memory(*this, pieces.most_workers(), 2 * std::min(most, largest_whole_batch));
+  const TaskMemory<Item> memory(*this, pieces.most_workers(),
+                                2 * std::min(most, largest_whole_batch));
   const auto all = for_each_job(*this, jobs, [&](const Group& job, std::size_t j) {
     return Grouping(*this, job, pieces.pieces(j), memory);
   });

@@ -93,7 +93,8 @@ class TaskMemory {
   [[nodiscard]] T* overflow_for(keyrow::Queue& queue, std::size_t most) const {
     return queue.borrow<T>(most > size_ ? most : 0);
   }
-  [[nodiscard]] T* get(std::size_t worker, T* overflow, std::size_t offset, std::size_t size) const {
+  [[nodiscard]] T* get(std::size_t worker, T* overflow, std::size_t offset,
+                       std::size_t size) const {
     return size <= size_ ? own_ + (worker * size_) : overflow + offset;
   }
 

@@ -76,7 +76,9 @@ void record_change(Queue& queue, const char* name, std::span<const Job> jobs, in
         };
       },
       [](const Job& job) {
-        return [buckets = index_of(job).buckets()](KeyItem item) { return part_of(buckets, item.key); };
+        return [buckets = index_of(job).buckets()](KeyItem item) {
+          return part_of(buckets, item.key);
+        };
       },
       [kernel](const Job& job, std::size_t count, const auto& item_at) {
         Key keys[block_size];

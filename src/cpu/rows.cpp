@@ -68,7 +68,8 @@ void draw(const Fill& job, Range range) {
     kernels().fill(plan, job.draw, job.seed, job.keys + at, count, drawn);
     kernels().copy(plan, {.from = block, .to = job.values, .to_rows = job.slots + at}, 0, count);
     if (job.out != nullptr && job.values.dtype != Dtype::float32)
-      kernels().copy(plan, {.from = job.values, .from_rows = job.slots + at, .to = block}, 0, count);
+      kernels().copy(plan, {.from = job.values, .from_rows = job.slots + at, .to = block}, 0,
+                     count);
   }
 }
 
@@ -102,7 +103,9 @@ void step(const Optimize& job, const Piece& piece) {
 void Queue::record(std::span<const Move> jobs) {
   record_tasks(
       *this, "move rows", jobs,
-      [](const Move& move) { return std::visit([](const auto& job) { return cost_of(job); }, move); },
+      [](const Move& move) {
+        return std::visit([](const auto& job) { return cost_of(job); }, move);
+      },
       [](const Move& move, const Piece& piece) {
         std::visit([&](const auto& job) { run(job, piece); }, move);
       });

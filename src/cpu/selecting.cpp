@@ -47,7 +47,8 @@ class Deduplication {
     distinct_[piece.number] = size;
     for (const std::uint32_t at : std::span(taken, size)) {
       job.firsts[at] = at;
-      if (job.times != nullptr) job.times[at] = job.occurrences != nullptr ? job.occurrences[at] : 1;
+      if (job.times != nullptr)
+        job.times[at] = job.occurrences != nullptr ? job.occurrences[at] : 1;
     }
     partitions_.deal(
         piece.number, begin, size,
@@ -61,10 +62,12 @@ class Deduplication {
     // A sparse table has few collisions to mispredict. A hot key's is kept from growing as far.
     const unsigned bits = std::bit_width((size <= 2 * partition_size ? 4 : 2) * size - 1);
     const std::size_t mask = (std::size_t{1} << bits) - 1;
-    std::uint32_t* const cells = memory.get(piece.worker, overflow_, cells_per_key * offset, mask + 1);
+    std::uint32_t* const cells =
+        memory.get(piece.worker, overflow_, cells_per_key * offset, mask + 1);
     std::fill_n(cells, mask + 1, 0);
     const KeyItem* const items = partitions_.items();
-    partitions_.each_run(piece.number, [&, job = job_, salt = salt_](std::size_t from, std::span<const KeyItem> run) {
+    partitions_.each_run(piece.number, [&, job = job_, salt = salt_](std::size_t from,
+                                                                     std::span<const KeyItem> run) {
       std::uint32_t repeats = 0;
       for (const KeyItem& item : run) {
         std::size_t at = hash(item.key, salt) >> (64 - bits);
@@ -114,10 +117,11 @@ class Deduplication {
 }  // namespace
 
 void Queue::record(std::span<const Deduplicate> jobs) {
-  const Tasks pieces(*this, jobs,
-                     [](const Deduplicate& job) { return (job.count.most / 2) + (2 * job.most_taken); });
-  const TaskMemory<std::uint32_t> cells(
-      *this, pieces.most_workers(), cells_per_key * std::min(longest(jobs), partition_size));
+  const Tasks pieces(*this, jobs, [](const Deduplicate& job) {
+    return (job.count.most / 2) + (2 * job.most_taken);
+  });
+  const TaskMemory<std::uint32_t> cells(*this, pieces.most_workers(),
+                                        cells_per_key * std::min(longest(jobs), partition_size));
   const auto all = for_each_job(*this, jobs, [&](const Deduplicate& job, std::size_t j) {
     return Deduplication(*this, job, pieces.pieces(j), cells);
   });

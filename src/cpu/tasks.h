@@ -72,7 +72,8 @@ class Tasks {
     firsts_ = queue.host().allocate_object<std::uint32_t>(jobs_ + 1);
     firsts_[0] = 0;
     for (std::size_t j = 0; j < jobs_; ++j) {
-      firsts_[j + 1] = firsts_[j] + static_cast<std::uint32_t>(std::max<std::size_t>(pieces_of(j), 1));
+      firsts_[j + 1] =
+          firsts_[j] + static_cast<std::uint32_t>(std::max<std::size_t>(pieces_of(j), 1));
     }
   }
 

@@ -100,7 +100,8 @@ void VictimQueue::add_created() {
   }
   add(count, [&, turn = ++draws_](const Stripe&, std::size_t number) {
     const Piece piece{0, (number + turn) % stripes_.size(), stripes_.size(), 0};
-    return std::span(job_.created_slots + piece.begin(count), job_.created_slots + piece.end(count));
+    return std::span(job_.created_slots + piece.begin(count),
+                     job_.created_slots + piece.end(count));
   });
 }
 
@@ -178,10 +179,11 @@ void VictimQueue::split(std::size_t count) {
   each_stripe(count, [&](Stripe& stripe, std::size_t) {
     Entry* const at = stripe.entries;
     std::size_t high = lowest_begin(stripe);
-    in_steps(high, stripe.size, [&, pivot]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-      const bool stays_high[] = {!(at[i + K].rank < pivot)...};
-      ((std::swap(at[high], at[i + K]), high += static_cast<std::size_t>(stays_high[K])), ...);
-    });
+    in_steps(
+        high, stripe.size, [&, pivot]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+          const bool stays_high[] = {!(at[i + K].rank < pivot)...};
+          ((std::swap(at[high], at[i + K]), high += static_cast<std::size_t>(stays_high[K])), ...);
+        });
     stripe.cuts[depth_] = high;
   });
   bounds_[depth_++] = pivot;

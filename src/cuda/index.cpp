@@ -16,7 +16,8 @@ class Index final : public keyrow::Index {
   [[nodiscard]] IndexView view() const { return view_of(cells_); }
   [[nodiscard]] std::size_t nbytes() const override { return cells_.size; }
 
-  // It is rebuilt when keys and the cells of erased ones take 5 in 8, and is then half full at most.
+  // It is rebuilt when keys and the cells of erased ones take 5 in 8, and is then half full at
+  // most.
   [[nodiscard]] bool has_room(const Counts& bounds, std::size_t arriving) const override {
     return 8 * (bounds.inserted - forgotten_ + arriving) <= 5 * (cells_.size / sizeof(Word));
   }
@@ -50,7 +51,8 @@ class Index final : public keyrow::Index {
 template <class Job>
 void record_on_index(Queue& queue, std::span<const Job> jobs) {
   queue.launch_kernel<OnIndex<Job>>([&](const auto& add) {
-    for (const Job& job : jobs) add({job, static_cast<const Index*>(job.index)->view()}, job.count.most);
+    for (const Job& job : jobs)
+      add({job, static_cast<const Index*>(job.index)->view()}, job.count.most);
   });
 }
 

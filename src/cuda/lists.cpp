@@ -16,7 +16,8 @@ std::size_t total_of(const auto& jobs, const char* what, const auto& size_of) {
   std::size_t total = 0;
   for (const auto& job : jobs) total += size_of(job);
   if (constexpr auto most = std::numeric_limits<std::uint32_t>::max(); total > most) {
-    fail<std::length_error>("a call on a GPU takes at most {} {} in all its tables, got {}", most, what, total);
+    fail<std::length_error>("a call on a GPU takes at most {} {} in all its tables, got {}", most,
+                            what, total);
   }
   return total;
 }
@@ -28,7 +29,8 @@ std::size_t cells_for(const Deduplicate& job) { return std::bit_ceil(2 * job.mos
 
 template <class Job>
 void Queue::record_listing(std::span<const Job> jobs) {
-  const std::size_t total = total_of(jobs, "keys", [](const Job& job) { return job.count.most + 1; });
+  const std::size_t total =
+      total_of(jobs, "keys", [](const Job& job) { return job.count.most + 1; });
   auto* const marks = borrow<std::uint32_t>(total);
   const std::size_t bytes = driver().exclusive_sum({}, nullptr, total, call_.stream());
   const std::span work(borrow<std::byte>(bytes), bytes);
@@ -53,7 +55,8 @@ void Queue::record(std::span<const Deduplicate> jobs) {
   List<Claim> claims(host());
   launch_kernel<Claim>([&](const auto& add) {
     for (const Deduplicate& job : jobs) {
-      claims.push_back({job, cells, static_cast<unsigned>(std::countr_zero(cells_for(job))), random_salt()});
+      claims.push_back(
+          {job, cells, static_cast<unsigned>(std::countr_zero(cells_for(job))), random_salt()});
       add(claims.back(), job.count.most);
       cells += cells_for(job);
     }
@@ -65,7 +68,9 @@ void Queue::record(std::span<const Group> jobs) {
   const std::size_t total = total_of(jobs, "keys", [](const Group& job) { return job.count.most; });
   const std::size_t end = total_of(jobs, "rows", [](const Group& job) { return job.end; });
   const auto bits = static_cast<int>(std::bit_width(end - 1));
-  const auto pairs = [&] { return Driver::Pairs{borrow<Slot>(total), borrow<std::uint32_t>(total)}; };
+  const auto pairs = [&] {
+    return Driver::Pairs{borrow<Slot>(total), borrow<std::uint32_t>(total)};
+  };
   const Driver::Pairs unsorted = pairs();
   const Driver::Pairs sorted = pairs();
   const std::size_t bytes = driver().sort({}, {}, {}, total, bits, call_.stream());
@@ -75,7 +80,10 @@ void Queue::record(std::span<const Group> jobs) {
   launch_kernel<Sort>([&](const auto& add) {
     std::uint32_t base = 0;
     for (std::size_t at = 0; const Group& job : jobs) {
-      sorts.push_back({job, base, {unsorted.keys + at, unsorted.values + at}, {sorted.keys + at, sorted.values + at}});
+      sorts.push_back({job,
+                       base,
+                       {unsorted.keys + at, unsorted.values + at},
+                       {sorted.keys + at, sorted.values + at}});
       add(sorts.back(), job.count.most);
       at += job.count.most;
       base += static_cast<std::uint32_t>(job.end);

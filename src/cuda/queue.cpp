@@ -12,7 +12,9 @@ constexpr std::size_t largest_staged_input = std::size_t{64} << 10;
 
 Block as_block(const Array<std::byte>& array) { return {array.owner, array.data(), array.size}; }
 
-std::size_t blocks_for(std::size_t threads) { return (threads + block_threads - 1) / block_threads; }
+std::size_t blocks_for(std::size_t threads) {
+  return (threads + block_threads - 1) / block_threads;
+}
 
 }  // namespace
 
@@ -58,7 +60,8 @@ void Queue::grow(Block& array, std::size_t needed, std::size_t most) {
 void* Queue::stage(const void* from, std::size_t bytes) {
   const std::size_t size = (bytes + Arena::alignment - 1) / Arena::alignment * Arena::alignment;
   if (stagings_.empty() || stagings_.back().used + size > stagings_.back().block.size) {
-    const std::size_t room = std::max(size, stagings_.empty() ? first_staging : 4 * stagings_.back().block.size);
+    const std::size_t room =
+        std::max(size, stagings_.empty() ? first_staging : 4 * stagings_.back().block.size);
     stagings_.push_back({Buffer<std::byte>(room), allocate(room)});
   }
   Staging& last = stagings_.back();
@@ -80,7 +83,8 @@ Queue::Strided Queue::output(Strided to, std::size_t rows, std::size_t row_bytes
   const std::size_t bytes = rows * row_bytes;
   if (bytes == 0 || is_local(to.data)) return to;
   auto* const place = take<std::byte>(bytes);
-  downloads_.push_back({place, to, rows, row_bytes, Buffer<std::byte>(to.stride != row_bytes ? bytes : 0)});
+  downloads_.push_back(
+      {place, to, rows, row_bytes, Buffer<std::byte>(to.stride != row_bytes ? bytes : 0)});
   return {place, row_bytes};
 }
 
@@ -116,7 +120,8 @@ void Queue::clear(void* memory, std::size_t bytes) {
 }
 
 // If the jobs ask for more blocks than are worth launching, each gets its share of those.
-void Queue::record_kernel(Kernel kernel, std::span<const std::byte> jobs, std::span<const std::size_t> threads) {
+void Queue::record_kernel(Kernel kernel, std::span<const std::byte> jobs,
+                          std::span<const std::size_t> threads) {
   if (threads.empty()) return;
   std::size_t wanted = 0;
   for (const std::size_t count : threads) wanted += blocks_for(count);
@@ -137,7 +142,8 @@ void Queue::record_kernel(Kernel kernel, std::span<const std::byte> jobs, std::s
 
 void Queue::record(std::span<const Loop> jobs) {
   launch_kernel<Loop>([&](const auto& add) {
-    for (const Loop& job : jobs) add(job, std::visit([](const auto& body) { return body.count.most; }, job));
+    for (const Loop& job : jobs)
+      add(job, std::visit([](const auto& body) { return body.count.most; }, job));
   });
 }
 

@@ -72,7 +72,8 @@ class Queue final : public keyrow::Queue {
 
   // queue.cpp
   void* stage(const void* from, std::size_t bytes);
-  void record_kernel(Kernel kernel, std::span<const std::byte> jobs, std::span<const std::size_t> threads);
+  void record_kernel(Kernel kernel, std::span<const std::byte> jobs,
+                     std::span<const std::size_t> threads);
   void* place_zeros(std::size_t bytes) override { return stage(nullptr, bytes); }
   const void* place_input(std::span<const std::byte> array) override;
   void transfer_bytes(const void* from, std::span<std::byte> to) override;

@@ -38,14 +38,17 @@ class LaterRuns {
   }
 
  private:
-  static std::size_t runs_in(const Segments& segments) { return (segments.entries / run_length) + 1; }
+  static std::size_t runs_in(const Segments& segments) {
+    return (segments.entries / run_length) + 1;
+  }
 
   Queue& queue_;
   List<SumRuns> jobs_;
 };
 
 template <class Formula>
-StepRows<Formula> step_of(const Optimize& job, const Walk& walk, const Formula& formula, float* rates) {
+StepRows<Formula> step_of(const Optimize& job, const Walk& walk, const Formula& formula,
+                          float* rates) {
   return {walk, job.count, job.slots, job.grads, job.to, formula, rates};
 }
 
@@ -71,7 +74,8 @@ void Queue::record(std::span<const Move> jobs) {
   runs.launch();
   launch_kernel<MoveRows>([&](const auto& add) {
     for (const MoveRows& move : moves) {
-      add(move, std::visit([](const auto& job) { return job.count.most; }, move.job) * move.plan.lanes);
+      add(move,
+          std::visit([](const auto& job) { return job.count.most; }, move.job) * move.plan.lanes);
     }
   });
 }
@@ -95,8 +99,10 @@ void Queue::record(std::span<const Optimize> jobs) {
   List<float*> rates(host());
   for (const Optimize& job : jobs) {
     const Source state{nullptr, 0, job.to.state.dtype};
-    walks.push_back(runs.add(plan_of(job.dim, {job.grads.source, job.to.values, state}), job.count, job.grads));
-    rates.push_back(borrow<float>(std::holds_alternative<RowwiseAdagradStep>(job.step) ? job.count.most : 0));
+    walks.push_back(
+        runs.add(plan_of(job.dim, {job.grads.source, job.to.values, state}), job.count, job.grads));
+    rates.push_back(
+        borrow<float>(std::holds_alternative<RowwiseAdagradStep>(job.step) ? job.count.most : 0));
   }
   runs.launch();
 

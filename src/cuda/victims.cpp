@@ -11,8 +11,10 @@ namespace {
 // All bits up to the highest that each word of a rank may have at this clock.
 RankWords possible_bits(const ChooseVictims& job) {
   RankWords words = words_of(rank_of(
-      {.counter = ~std::uint64_t{0}, .last_use = job.clock, .key = std::numeric_limits<Key>::max()}, job.rule));
-  for (Word& word : words.at) word = word == 0 ? 0 : ~Word{0} >> static_cast<unsigned>(std::countl_zero(word));
+      {.counter = ~std::uint64_t{0}, .last_use = job.clock, .key = std::numeric_limits<Key>::max()},
+      job.rule));
+  for (Word& word : words.at)
+    word = word == 0 ? 0 : ~Word{0} >> static_cast<unsigned>(std::countl_zero(word));
   return words;
 }
 
@@ -26,7 +28,8 @@ void Queue::record(std::span<const ChooseVictims> jobs) {
     if (job.most == 0) continue;
     all.push_back({job, selections + all.size(), possible_bits(job)});
     std::size_t own = 0;
-    for (const Word word : all.back().possible.at) own += (std::popcount(word) + digit_bits - 1) / digit_bits;
+    for (const Word word : all.back().possible.at)
+      own += (std::popcount(word) + digit_bits - 1) / digit_bits;
     rounds = std::max(rounds, own);
   }
   // A thread for each `slots` slots of a table, or with 0 one for each table.

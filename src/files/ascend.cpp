@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstring>
 
+#include "cpu/kernels.h"
 #include "runtime/error.h"
 #include "runtime/parallel.h"
 #include "table/checks.h"
-#include "cpu/kernels.h"
 #include "table/settings.h"
 
 namespace keyrow::ascend {
@@ -113,7 +113,7 @@ Buckets to_buckets(const Table& table, std::size_t bucket_count) {
   const auto owners = place(rows.keys, bucket_count);
   const Draw draw = draw_for(options.init);
   const Plan plan = plan_for(Operation::fill, dim);
-  parallel_for(bucket_count, plan.grain, [&](std::size_t begin, std::size_t end) {
+  parallel_for(bucket_count, 4 * plan.block, [&](std::size_t begin, std::size_t end) {
     for (std::size_t at = begin; at < end; ++at) {
       std::uint8_t* const bucket = &out.image[at * bucket_bytes(dim)];
       auto* const values = reinterpret_cast<float*>(bucket + sizeof(Head));
@@ -185,20 +185,21 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
             .usage = {.counters = Buffer<std::uint64_t>(n),
                       .filter_flags = Buffer<std::uint8_t>(n),
                       .exported = Buffer<std::uint8_t>(n)}};
-  parallel_for(n, plan_for(Operation::copy, dim).grain, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) {
-      const Head head = head_at(held[i]);
-      rows.keys[i] = head.key;
-      rows.usage.counters[i] = head.counter;
-      rows.usage.filter_flags[i] = head.flags & filtered;
-      rows.usage.exported[i] = head.flags & exported;
-      std::memcpy(&rows.values[i * dim], &buckets.image[(held[i] * stride) + sizeof(Head)],
-                  dim * sizeof(float));
-      for (std::size_t s = 0; s < slots; ++s) {
-        std::copy_n(&moments[s][held[i] * dim], dim, &rows.state[((i * slots) + s) * dim]);
-      }
-    }
-  });
+  parallel_for(
+      n, 16 * plan_for(Operation::copy, dim).block, [&](std::size_t begin, std::size_t end) {
+        for (std::size_t i = begin; i < end; ++i) {
+          const Head head = head_at(held[i]);
+          rows.keys[i] = head.key;
+          rows.usage.counters[i] = head.counter;
+          rows.usage.filter_flags[i] = head.flags & filtered;
+          rows.usage.exported[i] = head.flags & exported;
+          std::memcpy(&rows.values[i * dim], &buckets.image[(held[i] * stride) + sizeof(Head)],
+                      dim * sizeof(float));
+          for (std::size_t s = 0; s < slots; ++s) {
+            std::copy_n(&moments[s][held[i] * dim], dim, &rows.state[((i * slots) + s) * dim]);
+          }
+        }
+      });
   Table table(dim, options);
   table.restore(rows.view());
   if (table.size() != n) fail("image holds a key in two buckets");

@@ -61,7 +61,8 @@ class Writer {
       bytes += field(filter_flags,
                      [](const SlotInfo& info) { return static_cast<std::uint8_t>(info.filtered); });
       bytes += write(values, block, pipeline::packed(*store, store->values(), rows, scratch.bytes));
-      return bytes + write(state, block, pipeline::packed(*store, store->state(), rows, scratch.bytes));
+      return bytes +
+             write(state, block, pipeline::packed(*store, store->state(), rows, scratch.bytes));
     });
   }
 

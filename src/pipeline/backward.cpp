@@ -31,13 +31,13 @@ void group(Queue& queue, const std::shared_ptr<Arena>& memory, std::span<const S
       const std::size_t count = part->terms.count.most;
       // Of a part that is summed at once, only the slots are kept.
       const auto& by_entry = sums ? nullptr : memory;
-      add(part->group.emplace(Group{
-          part->terms.count, part->terms, end, take_from<Slot>(queue, memory, count),
-          take_from<std::uint32_t>(queue, memory, 1),
-          take_from<std::uint32_t>(queue, by_entry, count + 1),
-          take_from<std::uint32_t>(queue, by_entry, count),
-          take_from<float>(queue, by_entry, part->terms.weights != nullptr ? count : 0),
-          queue.take<std::uint32_t>(winners != nullptr ? count : 0)}));
+      add(part->group.emplace(
+          Group{part->terms.count, part->terms, end, take_from<Slot>(queue, memory, count),
+                take_from<std::uint32_t>(queue, memory, 1),
+                take_from<std::uint32_t>(queue, by_entry, count + 1),
+                take_from<std::uint32_t>(queue, by_entry, count),
+                take_from<float>(queue, by_entry, part->terms.weights != nullptr ? count : 0),
+                queue.take<std::uint32_t>(winners != nullptr ? count : 0)}));
     }
   });
 }
@@ -47,7 +47,9 @@ Reduce coalesce(Queue& queue, const std::shared_ptr<Arena>& memory, const Summan
   Part& part = *summand.part;
   const Group group = part.group.value();
   const Count count = queue.known(group.segments());
-  Reduce job{count, summand.dim, part.segments(),
+  Reduce job{count,
+             summand.dim,
+             part.segments(),
              {take_from<float>(queue, memory, count.most * summand.dim), summand.dim}};
   job.segments.winners = summand.winners;
   part = {.terms = {count, group.slots},
@@ -83,7 +85,8 @@ void sum_by_slot(Queue& queue, const std::shared_ptr<Arena>& memory,
   if (std::ranges::none_of(parts, wanted)) return;
   queue.settle();
   queue.launch<Move>([&](const auto& add) {
-    for (const Summand& each : parts | std::views::filter(wanted)) add(coalesce(queue, memory, each));
+    for (const Summand& each : parts | std::views::filter(wanted))
+      add(coalesce(queue, memory, each));
   });
 }
 
@@ -100,8 +103,10 @@ void backward(Queue& queue, std::span<const Differential> tables) {
     const auto features = std::views::zip(record.features, place(queue, table));
     if (float* const out = queue.output(table.query->for_weights)) {
       for (const auto& [bags, grads] : features) {
-        dots.push_back({{bags.rows}, record.dim,
-                        {table.rows, record.slots + bags.first_key, bags.keys, bags.starts}, grads,
+        dots.push_back({{bags.rows},
+                        record.dim,
+                        {table.rows, record.slots + bags.first_key, bags.keys, bags.starts},
+                        grads,
                         out + bags.first_key});
       }
     }
@@ -109,11 +114,11 @@ void backward(Queue& queue, std::span<const Differential> tables) {
 
     const bool lone = record.features.size() == 1;
     const bool sums = table.coalesces || record.winners != nullptr || (lone && !record.mode);
-    Part& part = *table.part = {
-        .terms = {{record.keys}, record.slots, record.sources, record.weights},
-        .rows = record.rows,
-        .epoch = record.epoch,
-        .memory = {record.memory, memory}};
+    Part& part =
+        *table.part = {.terms = {{record.keys}, record.slots, record.sources, record.weights},
+                       .rows = record.rows,
+                       .epoch = record.epoch,
+                       .memory = {record.memory, memory}};
     parts.push_back({&part, record.dim, table.end, sums, record.winners});
     if (sums && lone && record.lengths == nullptr) {
       part.values = std::get<1>(features[0]);
@@ -124,12 +129,12 @@ void backward(Queue& queue, std::span<const Differential> tables) {
     part.values = copy;
     sums_copies = sums_copies || sums;
     for (const auto& [bags, grads] : features) {
-      copies.push_back({.count = {bags.rows},
-                        .dim = record.dim,
-                        .from = grads,
-                        .to = copy.from_row(bags.first_row),
-                        .lengths = record.lengths != nullptr ? record.lengths + bags.first_row
-                                                             : nullptr});
+      copies.push_back(
+          {.count = {bags.rows},
+           .dim = record.dim,
+           .from = grads,
+           .to = copy.from_row(bags.first_row),
+           .lengths = record.lengths != nullptr ? record.lengths + bags.first_row : nullptr});
     }
   }
   queue.launch<Dot>([&](const auto& add) { std::ranges::for_each(dots, add); });
@@ -170,7 +175,9 @@ void join(Queue& queue, std::span<const Accumulated> tables) {
       }
       check_accumulated(terms, rows);
       const Target values{queue.take<float>(parts.size() > 1 ? rows * dim : 0), dim};
-      *joined = {.terms = {{terms}, queue.take<Slot>(terms), queue.take<std::uint32_t>(terms),
+      *joined = {.terms = {{terms},
+                           queue.take<Slot>(terms),
+                           queue.take<std::uint32_t>(terms),
                            queue.take<float>(weighted ? terms : 0)},
                  .values = parts.size() == 1 ? parts[0]->values : values,
                  .rows = rows,
@@ -180,8 +187,12 @@ void join(Queue& queue, std::span<const Accumulated> tables) {
       std::uint32_t row = 0;
       for (const auto& part : parts) {
         const std::size_t count = part->terms.count.most;
-        add(AppendTerms{{count}, part->terms, to,
-                        part->epoch != map->epoch() ? map->infos() : nullptr, part->epoch, row});
+        add(AppendTerms{{count},
+                        part->terms,
+                        to,
+                        part->epoch != map->epoch() ? map->infos() : nullptr,
+                        part->epoch,
+                        row});
         if (parts.size() > 1) {
           copies.push_back({.count = part->coalesced ? part->terms.count : Count{part->rows},
                             .dim = dim,

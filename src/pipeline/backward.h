@@ -36,7 +36,8 @@ struct Summand {
 
 // Groups each part that needs it. Those marked `sums` are then coalesced. Results go to `memory`,
 // or if that is null to the queue's.
-void sum_by_slot(Queue& queue, const std::shared_ptr<Arena>& memory, std::span<const Summand> parts);
+void sum_by_slot(Queue& queue, const std::shared_ptr<Arena>& memory,
+                 std::span<const Summand> parts);
 
 struct Differential {
   const Probe::Record* record;

@@ -30,9 +30,12 @@ class Scatter {
   Scatter(Queue& queue, const Batch& batch)
       : queue_(queue), batch_(batch), count_{batch.size}, slots_(batch.slots) {
     if (batch.all_new()) return;
-    const auto words = [&](std::size_t more) { return queue.take<std::uint32_t>(batch.size + more); };
-    const Group group{count_, {count_, batch.slots}, batch.map->capacity(), words(0),
-                      queue.take<std::uint32_t>(1), words(1), words(0)};
+    const auto words = [&](std::size_t more) {
+      return queue.take<std::uint32_t>(batch.size + more);
+    };
+    const Group group{count_,   {count_, batch.slots},        batch.map->capacity(),
+                      words(0), queue.take<std::uint32_t>(1), words(1),
+                      words(0)};
     queue.launch_one<Group>(group);
     count_ = group.segments();
     slots_ = group.slots;
@@ -128,8 +131,8 @@ std::size_t expire(Store& store, std::uint64_t calls) {
   on_device(store.options.device, [&](Queue& queue) {
     const auto list_expired = [&](SlotMap& map) {
       const Counts counts = map.counts(queue);
-      const FlagExpired flagged{{counts.end()}, map.infos(), store.clock, calls,
-                                queue.take<bool>(counts.end())};
+      const FlagExpired flagged{
+          {counts.end()}, map.infos(), store.clock, calls, queue.take<bool>(counts.end())};
       const Select listed{flagged.count, flagged.expired, queue.take<std::uint32_t>(1),
                           queue.take<Slot>(counts.size)};
       queue.launch_one<Loop>(flagged);
@@ -179,9 +182,8 @@ void load(Store& store, const Contents& file) {
   on_device(store.options.device, [&](Queue& queue) {
     std::array gone{find_for_removal(queue, store.keys, file.erased),
                     find_for_removal(queue, store.waiting, file.erased_waiting)};
-    std::array batches{
-        batch_of(queue, store, store.keys, Access::load, file.rows.keys),
-        batch_of(queue, store, store.waiting, Access::load, file.rows.waiting_keys)};
+    std::array batches{batch_of(queue, store, store.keys, Access::load, file.rows.keys),
+                       batch_of(queue, store, store.waiting, Access::load, file.rows.waiting_keys)};
     batches[0].leaving = gone[0].count.most;
     batches[1].leaving = gone[1].count.most;
     probe_alone(queue, batches);

@@ -13,8 +13,9 @@ void remove(Queue& queue, std::span<const Removal> removals) {
   List<Leaving> all(queue.host());
   for (const auto& [map, slots, count] : removals) {
     if (count.most == 0) continue;
-    all.push_back({map, {count, map->view(), slots, map->begin_epoch(), queue.take<Key>(count.most),
-                         queue.take<bool>(count.most)}});
+    all.push_back({map,
+                   {count, map->view(), slots, map->begin_epoch(), queue.take<Key>(count.most),
+                    queue.take<bool>(count.most)}});
   }
   if (all.empty()) return;
 
@@ -52,7 +53,10 @@ void remove(Queue& queue, std::span<const Removal> removals) {
 void make_distinct(Queue& queue, std::span<Removal> removals) {
   queue.launch<Group>([&](const auto& add) {
     for (auto& [map, slots, count] : removals) {
-      const Group job{count, {count, slots}, map->capacity(), queue.take<Slot>(count.most),
+      const Group job{count,
+                      {count, slots},
+                      map->capacity(),
+                      queue.take<Slot>(count.most),
                       queue.take<std::uint32_t>(1)};
       add(job);
       slots = job.slots;
@@ -89,7 +93,9 @@ void follow_default_keys(Queue& queue, std::span<Store* const> stores, bool keys
         const Key* const key = queue.host().new_object<Key>(*store->options.default_key);
         add(map.find(queue.input(std::span(key, 1)), {1}, slot));
       }
-      follows.push_back({{store->default_row.row_bytes() / sizeof(std::uint16_t)}, map.view(), slot,
+      follows.push_back({{store->default_row.row_bytes() / sizeof(std::uint16_t)},
+                         map.view(),
+                         slot,
                          store->default_row.block.as<std::uint16_t>(),
                          static_cast<std::uint16_t*>(store->values().data),
                          keys_changed ? map.begin_epoch() : map.epoch()});

@@ -72,7 +72,8 @@ struct Asked {
   Buffer<std::uint32_t> occurrences = {};
   Buffer<float> rows = {};
 
-  // Gives each key its slot in that table, and counts those of each rank at `counts[rank * stride]`.
+  // Gives each key its slot in that table, and counts those of each rank at `counts[rank *
+  // stride]`.
   void number(const Deduplicate& distinct, std::size_t ranks, std::int64_t* counts,
               std::size_t stride) {
     const std::span found(distinct.distinct, record.keys != 0 ? *distinct.total : 0);
@@ -82,7 +83,8 @@ struct Asked {
     std::partial_sum(next.begin(), next.end(), next.begin());
     keys = Buffer<Key>(found.size());
     occurrences = Buffer<std::uint32_t>(found.size());
-    for (const auto [key, position] : std::views::zip(found, std::span(distinct.positions, found.size()))) {
+    for (const auto [key, position] :
+         std::views::zip(found, std::span(distinct.positions, found.size()))) {
       const Slot place = next[owner_of(key, ranks)]++;
       keys[place] = key;
       occurrences[place] = static_cast<std::uint32_t>(distinct.times[position]);
@@ -105,7 +107,11 @@ struct Exchange::Impl {
   [[nodiscard]] std::vector<pipeline::Lookup> lookups() {
     std::vector<pipeline::Lookup> all;
     for (auto&& [query, own] : std::views::zip(queries, asked)) {
-      all.push_back({&query, own.padding_key.has_value(), &own.record, nullptr, own.outputs.data(),
+      all.push_back({&query,
+                     own.padding_key.has_value(),
+                     &own.record,
+                     nullptr,
+                     own.outputs.data(),
                      {own.rows.data(), own.record.dim}});
     }
     return all;
@@ -151,14 +157,18 @@ Exchange::Exchange(std::span<const Query> queries, std::size_t ranks, bool train
     for (const auto& [lookup, own] : std::views::zip(lookups, x.asked)) {
       const Probe::Record& record = own.record;
       own.outputs.assign(lookup.outputs, lookup.outputs + record.features.size());
-      distinct.push_back(pipeline::deduplication(queue, lookup.keys, record.keys, record.slots, record.keys));
+      distinct.push_back(
+          pipeline::deduplication(queue, lookup.keys, record.keys, record.slots, record.keys));
       distinct.back().times = queue.take<std::uint64_t>(record.keys);
     }
     queue.launch<Deduplicate>([&](const auto& add) { std::ranges::for_each(distinct, add); });
     queue.submit();
-    x.each_table([&](std::size_t t) { x.asked[t].number(distinct[t], ranks, &x.counts[t], queries.size()); });
+    x.each_table([&](std::size_t t) {
+      x.asked[t].number(distinct[t], ranks, &x.counts[t], queries.size());
+    });
     queue.launch<Loop>([&](const auto& add) {
-      for (const auto& [job, own] : std::views::zip(distinct, x.asked)) add(Repeat{job.count, job.firsts, own.record.slots});
+      for (const auto& [job, own] : std::views::zip(distinct, x.asked))
+        add(Repeat{job.count, job.firsts, own.record.slots});
     });
   });
   x.mine = Layout(x.counts, x.dims);
@@ -200,8 +210,12 @@ Buffer<float> Exchange::serve(std::span<const std::int64_t> counts,
   x.each_table([&](std::size_t t) {
     occurrences[t] = Buffer<std::uint32_t>(x.theirs.keys_of(t));
     Feature* feature = &features[t * x.ranks];
-    queries[t] = {x.queries[t].table, {feature, x.ranks}, std::nullopt, x.queries[t].insert,
-                  x.training ? &x.probes[t] : nullptr, occurrences[t]};
+    queries[t] = {x.queries[t].table,
+                  {feature, x.ranks},
+                  std::nullopt,
+                  x.queries[t].insert,
+                  x.training ? &x.probes[t] : nullptr,
+                  occurrences[t]};
     x.theirs.each(t, [&](const Part& part) {
       for (std::size_t i = 0; i < part.count; ++i) {
         const std::uint32_t* const request = &requests[(part.first_key + i) * request_words];
@@ -223,7 +237,8 @@ void Exchange::read(std::span<const float> rows) {
     queue.launch<Move>([&](const auto& add) {
       for (std::size_t t = 0; t < x.asked.size(); ++t) {
         const std::size_t dim = x.dims[t];
-        Buffer<float>& table = x.asked[t].rows = Buffer<float>((first_slot + x.mine.keys_of(t)) * dim);
+        Buffer<float>& table = x.asked[t].rows =
+            Buffer<float>((first_slot + x.mine.keys_of(t)) * dim);
         std::fill_n(table.begin(), first_slot * dim, 0.0F);
         x.mine.each(t, [&](const Part& part) {
           add(Copy{.count = {part.count},
@@ -249,8 +264,12 @@ Buffer<float> Exchange::gradients(std::span<const Backward> queries) const {
   for (const auto& [query, own, sum] : std::views::zip(queries, x.asked, sums)) {
     check_backward(query, own.record);
     const bool used = query.for_table && std::ranges::any_of(query.grads, &Grads::has_value);
-    tables.push_back({&own.record, &query, {own.rows.data(), own.record.dim},
-                      first_slot + own.keys.size(), used ? &sum : nullptr, true});
+    tables.push_back({&own.record,
+                      &query,
+                      {own.rows.data(), own.record.dim},
+                      first_slot + own.keys.size(),
+                      used ? &sum : nullptr,
+                      true});
   }
   on_device({}, [&](Queue& queue) { pipeline::backward(queue, tables); });
 
@@ -281,10 +300,12 @@ std::vector<std::optional<Gradient>> Exchange::backward(std::span<const float> g
   std::vector<Backward> queries;
   for (std::size_t t = 0; t < x.queries.size(); ++t) {
     Grads* feature = &grads[t * x.ranks];
-    Backward& query = queries.emplace_back(x.queries[t].table, &x.probes[t], std::span(feature, x.ranks), false);
+    Backward& query =
+        queries.emplace_back(x.queries[t].table, &x.probes[t], std::span(feature, x.ranks), false);
     x.theirs.each(t, [&](const Part& part) {
       query.for_table = query.for_table || gradients[part.flag] != 0;
-      *feature++ = OutputGradient{gradients.data() + part.shift + part.first_float, part.count, x.dims[t]};
+      *feature++ =
+          OutputGradient{gradients.data() + part.shift + part.first_float, part.count, x.dims[t]};
     });
   }
   return keyrow::backward(queries);

@@ -40,8 +40,8 @@ struct Deduplicate {
   Count count;
   const Key* keys;
   const Slot* slots;
-  bool present_too;        // Only padding is then left out.
-  std::size_t most_taken;  // A bound on the keys that are not.
+  bool present_too;                  // Only padding is then left out.
+  std::size_t most_taken;            // A bound on the keys that are not.
   const std::uint32_t* occurrences;  // If null, ones.
   std::uint32_t* firsts;             // At each such key's position, that of its first occurrence.
   std::uint64_t* times;              // If set, at that first position, the sum of its occurrences.
@@ -116,7 +116,8 @@ struct ChooseVictims {
   std::uint32_t* total;
 };
 
-// to[to_rows[i]] = from[from_rows[i]], rounded to nearest. A null list stands for 0, 1, 2 and so on.
+// to[to_rows[i]] = from[from_rows[i]], rounded to nearest. A null list stands for 0, 1, 2 and so
+// on.
 struct Copy {
   Count count;
   std::size_t dim;
@@ -135,8 +136,8 @@ struct Reduce {
   Target out;
   const std::uint32_t* lengths = nullptr;  // If set, a mean of so many.
   bool max = false;                        // It passes over padding_slot.
-  std::uint32_t* winners = nullptr;        // If set, it gets the entry behind each element of a max,
-  std::uint32_t first_entry = 0;           // counted from this.
+  std::uint32_t* winners = nullptr;  // If set, it gets the entry behind each element of a max,
+  std::uint32_t first_entry = 0;     // counted from this.
 };
 
 using Move = std::variant<Copy, Reduce>;

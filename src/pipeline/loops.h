@@ -245,8 +245,8 @@ struct CopyKeys {
   KEYROW_SHARED void operator()(std::size_t i) const { to[i] = from[i]; }
 };
 
-// Where each bag starts, and the last one ends. Kernels get this copy, so another thread cannot move
-// an offset after it was checked.
+// Where each bag starts, and the last one ends. Kernels get this copy, so another thread cannot
+// move an offset after it was checked.
 struct TakeOffsets {
   Count count;
   const std::int64_t* offsets;  // If null, the bags have `length` keys each.

@@ -62,8 +62,8 @@ void take_in(Queue& queue, std::span<Lookup> lookups, Checks& checks) {
       job.bad = bad;
       job.offsets = feature.offsets->data();
     } else {  // A check on the host spares a wait.
-      const auto& copy = *queue.host().new_object<List<std::int64_t>>(std::from_range,
-                                                                      *feature.offsets);
+      const auto& copy =
+          *queue.host().new_object<List<std::int64_t>>(std::from_range, *feature.offsets);
       check_offsets(copy, bags.keys, feature.starts_only);
       job.offsets = queue.input(std::span(copy));
     }
@@ -79,8 +79,8 @@ void take_in(Queue& queue, std::span<Lookup> lookups, Checks& checks) {
       lookup.outputs = queue.host().allocate_object<Target>(features.size());
       Key* const joined = queue.take<Key>(features.size() > 1 ? record.keys : 0);
       lookup.keys = joined;
-      for (auto&& [feature, bags, out] : std::views::zip(
-               features, record.features, std::span(lookup.outputs, features.size()))) {
+      for (auto&& [feature, bags, out] :
+           std::views::zip(features, record.features, std::span(lookup.outputs, features.size()))) {
         const Key* const keys = queue.input(feature.keys);
         if (features.size() == 1) lookup.keys = keys;
         if (joined != nullptr) add(CopyKeys{{bags.keys}, keys, joined + bags.first_key});
@@ -115,16 +115,23 @@ void read(Queue& queue, std::span<const Lookup> lookups) {
       for (const auto& [feature, bags] : std::views::zip(lookup.query->features, record.features)) {
         const Slot* const slots = record.slots + bags.first_key;
         if (record.sources != nullptr) {
-          add(NameBags{{bags.keys}, bags.starts, bags.rows,
-                       static_cast<std::uint32_t>(bags.first_row), record.sources + bags.first_key});
+          add(NameBags{{bags.keys},
+                       bags.starts,
+                       bags.rows,
+                       static_cast<std::uint32_t>(bags.first_row),
+                       record.sources + bags.first_key});
         }
         if (record.lengths != nullptr) {
-          add(MeasureBags{{bags.rows}, bags.starts, lookup.padded ? slots : nullptr,
+          add(MeasureBags{{bags.rows},
+                          bags.starts,
+                          lookup.padded ? slots : nullptr,
                           record.lengths + bags.first_row});
         }
         if (record.weights != nullptr) {
-          add(KeepWeights{{bags.keys}, feature.weights ? queue.input(*feature.weights) : nullptr,
-                          slots, record.weights + bags.first_key});
+          add(KeepWeights{{bags.keys},
+                          feature.weights ? queue.input(*feature.weights) : nullptr,
+                          slots,
+                          record.weights + bags.first_key});
         }
       }
     }
@@ -149,8 +156,12 @@ void read(Queue& queue, std::span<const Lookup> lookups) {
         const float* const weights = record.weights != nullptr ? record.weights + bags.first_key
                                      : feature.weights         ? queue.input(*feature.weights)
                                                                : nullptr;
-        add(Reduce{{bags.rows}, record.dim, {lookup.rows, slots, bags.keys, bags.starts, weights},
-                   out, part(record.lengths, bags.first_row), record.mode == Pooling::max,
+        add(Reduce{{bags.rows},
+                   record.dim,
+                   {lookup.rows, slots, bags.keys, bags.starts, weights},
+                   out,
+                   part(record.lengths, bags.first_row),
+                   record.mode == Pooling::max,
                    part(record.winners, bags.first_row * record.dim),
                    static_cast<std::uint32_t>(bags.first_key)});
       }

@@ -39,7 +39,8 @@ void reserve(Queue& queue, Batch& batch) {
   const Count misses = queue.known({batch.most_absent, batch.misses.total});
   if (misses.most + batch.leaving == 0) return;
   batch.arrivals = {.count = misses, .keys = batch.misses.distinct};
-  batch.arrivals.most_victims = batch.map->reserve(queue, misses.most, batch.leaving, batch.ticks());
+  batch.arrivals.most_victims =
+      batch.map->reserve(queue, misses.most, batch.leaving, batch.ticks());
   SlotMap& waiting = batch.store->waiting;
   batch.meets_waiting = admits(batch) || (batch.ticks() && waiting.bounds(queue).size != 0);
   if (!batch.meets_waiting) return;
@@ -65,9 +66,16 @@ class Admission {
         Slot* const found = queue.take<Slot>(count.most);
         const auto flags = [&] { return queue.take<bool>(count.most); };
         kept = queue.take<std::uint64_t>(count.most);
-        admit = {count, batch.misses.positions, batch.misses.times, found,
-                 batch.store->waiting.infos(), clock_of(batch),
-                 admits(batch) ? batch.store->options.admit_after : 0, kept, flags(), flags(),
+        admit = {count,
+                 batch.misses.positions,
+                 batch.misses.times,
+                 found,
+                 batch.store->waiting.infos(),
+                 clock_of(batch),
+                 admits(batch) ? batch.store->options.admit_after : 0,
+                 kept,
+                 flags(),
+                 flags(),
                  flags()};
         add(batch.store->waiting.find(batch.misses.distinct, count, found));
       });
@@ -108,7 +116,8 @@ void draw_first_values(Queue& queue, std::span<const Batch> batches) {
       const Store& store = *batch.store;
       const bool draws = batch.access == Access::look_up || batch.access == Access::prepare;
       const bool clears = !store.state_is_zero && store.keys.epoch() != 0;
-      if (batch.arrivals.count.most == 0 || batch.map != &store.keys || !(draws || clears)) continue;
+      if (batch.arrivals.count.most == 0 || batch.map != &store.keys || !(draws || clears))
+        continue;
       add(Fill{batch.arrivals.count, store.dim, batch.arrivals.keys, batch.arrivals.slots,
                draw_for(store.options.init), store.options.seed, draws ? store.values() : Target{},
                batch.all_new() ? batch.out : nullptr, clears ? store.state() : Target{},
@@ -178,7 +187,8 @@ void insert(Queue& queue, std::span<Batch> batches) {
         counted.created = keys.count;
         add(counted);
         const bool repeats = !keys.count.is_known() || keys.count.most != batch.most_absent;
-        if (&map == batch.map && repeats) add(Repeat{{batch.size}, batch.misses.firsts, batch.slots});
+        if (&map == batch.map && repeats)
+          add(Repeat{{batch.size}, batch.misses.firsts, batch.slots});
       });
     });
     remove(queue, admission.leaving);
@@ -187,8 +197,12 @@ void insert(Queue& queue, std::span<Batch> batches) {
   queue.launch<Touch>([&](const auto& add) {
     for (const Batch& batch : batches) {
       if (!batch.ticks() || is_used_once(batch)) continue;
-      add(Touch{{batch.size}, batch.map->infos(), batch.slots, clock_of(batch),
-                batch.access == Access::look_up, batch.occurrences});
+      add(Touch{{batch.size},
+                batch.map->infos(),
+                batch.slots,
+                clock_of(batch),
+                batch.access == Access::look_up,
+                batch.occurrences});
     }
   });
 }

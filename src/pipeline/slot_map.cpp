@@ -72,8 +72,8 @@ std::size_t SlotMap::reserve(Queue& queue, std::size_t arriving, std::size_t lea
   // Should the call fail from here on, these are still bounds.
   Counts after = now;
   after.inserted += arriving;
-  after.size = static_cast<std::uint32_t>(std::max<std::size_t>(
-      now.size, std::min<std::size_t>(now.size + arriving, limit)));
+  after.size = static_cast<std::uint32_t>(
+      std::max<std::size_t>(now.size, std::min<std::size_t>(now.size + arriving, limit)));
   after.vacant = static_cast<std::uint32_t>(end() - first_slot - after.size);
   publish(queue, after);
   return victims();

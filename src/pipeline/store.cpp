@@ -7,7 +7,8 @@ namespace keyrow {
 Store::Store(Queue& queue, std::size_t width, const TableOptions& settings)
     : dim(width),
       options(settings),
-      arrays{{{dim, options.dtype}, {state_layout(options).width(dim), stored_state_dtype(options)}}},
+      arrays{
+          {{dim, options.dtype}, {state_layout(options).width(dim), stored_state_dtype(options)}}},
       keys(queue, {options.capacity, options.max_rows, options.eviction, options.padding_key},
            arrays),
       waiting(queue, {.limit = waiting_limit(options)}),

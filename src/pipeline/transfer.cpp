@@ -24,7 +24,8 @@ auto column(const Listing& listing, std::span<const Slot> slots, const Read& rea
 Buffer<Slot> Listing::slots(bool fresh) const {
   Buffer<bool> wanted(infos.size());
   parallel_for(infos.size(), grain, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t i = begin; i < end; ++i) wanted[i] = infos[i].live && !(fresh && infos[i].exported);
+    for (std::size_t i = begin; i < end; ++i)
+      wanted[i] = infos[i].live && !(fresh && infos[i].exported);
   });
   Buffer<Slot> picks(size);
   std::uint32_t total = 0;
@@ -76,7 +77,8 @@ void gather(const Store& store, Source from, std::span<const Slot> slots, Target
   for (std::size_t at = 0, most = download_bytes / row_bytes; at < slots.size(); at += most) {
     const auto part = slots.subspan(at, std::min(most, slots.size() - at));
     on_device(store.options.device, [&](Queue& queue) {
-      void* const to = queue.output({out.from_row(at).data, row_bytes}, part.size(), row_bytes).data;
+      void* const to =
+          queue.output({out.from_row(at).data, row_bytes}, part.size(), row_bytes).data;
       queue.launch_one<Move>(
           Copy{{part.size()}, from.stride, from, queue.input(part), {to, from.stride, out.dtype}});
     });
@@ -144,8 +146,13 @@ void redraw(Store& store, const Initializer& init, std::uint64_t seed) {
   const Buffer<Slot> slots = listing.slots();
   const Buffer<Key> keys = listing.keys(slots);
   on_device(store.options.device, [&](Queue& queue) {
-    const Fill drawn{{slots.size()}, store.dim, queue.input(std::span(keys)),
-                     queue.input(std::span(slots)), draw_for(init), seed, store.values()};
+    const Fill drawn{{slots.size()},
+                     store.dim,
+                     queue.input(std::span(keys)),
+                     queue.input(std::span(slots)),
+                     draw_for(init),
+                     seed,
+                     store.values()};
     queue.launch_one<Fill>(drawn);
     queue.launch_one<Loop>(Mark{drawn.count, Mark::changed, store.keys.infos(), drawn.slots});
     follow_default_keys(queue, std::array{&store}, false);

@@ -43,8 +43,10 @@ void update(Queue& queue, std::span<Stepping> tables) {
     for (const Stepping& table : tables) {
       const Store& store = *table.store;
       const Part& part = table.joined;
-      add(Optimize{part.group ? part.group->segments() : part.terms.count, store.dim,
-                   part.group ? part.group->slots : part.terms.slots, part.segments(),
+      add(Optimize{part.group ? part.group->segments() : part.terms.count,
+                   store.dim,
+                   part.group ? part.group->slots : part.terms.slots,
+                   part.segments(),
                    {.values = store.values(),
                     .state = table.restarts ? table.fresh_state.rows() : store.state(),
                     .infos = store.keys.infos(),

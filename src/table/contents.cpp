@@ -53,7 +53,8 @@ void copy_map(const Store& from, const SlotMap& map, Store& to) {
     const Buffer<Key> keys = listing.keys(slots);
     const auto usage = listing.usage(slots);
     const auto rows_of = [&](Source array, std::span<std::byte> scratch) {
-      return Source{pipeline::packed(from, array, slots, scratch).data(), array.stride, array.dtype};
+      return Source{pipeline::packed(from, array, slots, scratch).data(), array.stride,
+                    array.dtype};
     };
     pipeline::Contents part{.options = to.options};
     if (&map == &from.waiting) {

@@ -8,7 +8,6 @@
 #include "runtime/error.h"
 #include "runtime/rw_lock.h"
 
-
 namespace keyrow {
 
 struct TableCore {

@@ -29,8 +29,9 @@ void Gradient::coalesce() {
   on_device(table_->device, [&](Queue& queue) {
     pipeline::join(queue, std::array{pipeline::Accumulated{&map, table_->dim, parts_, sums.get()}});
     sums->group.reset();  // Its slots would not outlast the old part.
-    pipeline::sum_by_slot(queue, std::make_shared<Arena>(),
-                          std::array{pipeline::Summand{sums.get(), table_->dim, map.capacity(), true}});
+    pipeline::sum_by_slot(
+        queue, std::make_shared<Arena>(),
+        std::array{pipeline::Summand{sums.get(), table_->dim, map.capacity(), true}});
   });
   parts_ = {sums};
 }

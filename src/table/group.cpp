@@ -4,7 +4,8 @@ namespace keyrow {
 
 Members::~Members() {
   if (!locked_) return;
-  for (const Member& each : members_) each.writes ? each.core->lock.unlock() : each.core->lock.unlock_shared();
+  for (const Member& each : members_)
+    each.writes ? each.core->lock.unlock() : each.core->lock.unlock_shared();
 }
 
 TableCore& Members::add(const Table* table, bool writes) {
@@ -30,8 +31,9 @@ void Members::lock() {
 }
 
 void Members::visit_devices(const Recorder& record) {
-  std::ranges::sort(members_, {},
-                    [](const Member& each) { return std::pair(each.core->device.gpu, each.number); });
+  std::ranges::sort(members_, {}, [](const Member& each) {
+    return std::pair(each.core->device.gpu, each.number);
+  });
   List<std::size_t> numbers(members_.size(), memory());
   std::ranges::transform(members_, numbers.begin(), &Member::number);
   visit_from(0, numbers, record);

@@ -43,7 +43,8 @@ void run_steps(std::size_t count, const auto& table_at, const auto& step_at) {
   cores.reserve(count);
   members.lock();
   members.on_each_device([&](Queue& queue, std::span<const std::size_t> numbers) {
-    for (const std::size_t i : numbers) steps.push_back(step_at(i, *cores.emplace_back(&core_at(i))));
+    for (const std::size_t i : numbers)
+      steps.push_back(step_at(i, *cores.emplace_back(&core_at(i))));
     pipeline::update(queue, std::span(steps).last(numbers.size()));
   });
   for (std::size_t i = 0; i < count; ++i) {

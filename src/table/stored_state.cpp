@@ -16,13 +16,12 @@ void map_roots(std::span<float> state, std::size_t dim, const TableOptions& opti
                const auto& map) {
   if (!has_roots(options)) return;
   const auto slots = state_layout(options).slots;
-  parallel_for(state.size() / dim, (16384 / dim) + 1,
-               [&](std::size_t begin, std::size_t end) {
-                 for (std::size_t i = begin; i < end; ++i) {
-                   if (!slots[i % slots.size()].squared) continue;
-                   for (float& x : state.subspan(i * dim, dim)) x = map(x);
-                 }
-               });
+  parallel_for(state.size() / dim, (16384 / dim) + 1, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      if (!slots[i % slots.size()].squared) continue;
+      for (float& x : state.subspan(i * dim, dim)) x = map(x);
+    }
+  });
 }
 
 }  // namespace

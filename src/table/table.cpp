@@ -79,7 +79,8 @@ void Table::read(std::span<const Key> keys, const std::function<void(const RowSo
 void Table::pool(std::span<const Key> keys, std::span<const std::int64_t> offsets,
                  std::span<float> out, const PoolOptions& options) {
   const std::size_t bags = bag_count(offsets.size(), options.starts_only);
-  const Feature feature{keys, offsets, options.starts_only, options.weights, {out.data(), bags, dim()}};
+  const Feature feature{
+      keys, offsets, options.starts_only, options.weights, {out.data(), bags, dim()}};
   const Query query{this, {&feature, 1}, options.mode, options.insert, options.probe};
   check_query(query, dim());
   check_size("out", out.size(), bags, dim());

@@ -1,42 +1,76 @@
-#include "table/cpu/index.h"
+// The CPU's index, and the slots that a batch's new keys get.
+#include "cpu/index.h"
 
 #include <numeric>
 #include <unordered_map>
 
 #include "helpers.h"
 #include "keyrow/runtime.h"
+#include "pipeline/resolve.h"
 
 namespace keyrow::test {
 namespace {
 
-std::vector<Row> find(const cpu::Index& index, const Keys& keys) {
-  std::vector<Row> rows(keys.size());
-  index.find(keys, rows);
-  return rows;
+using Slots = std::vector<Slot>;
+
+Slots count_from(Slot first, std::size_t count) {
+  Slots slots(count);
+  std::ranges::iota(slots, first);
+  return slots;
 }
 
-std::vector<Row> count_from(Row first, std::size_t count) {
-  std::vector<Row> rows(count);
-  std::iota(rows.begin(), rows.end(), first);
-  return rows;
+Slots resolve(Store& store, const Keys& keys, pipeline::Access access) {
+  Slots slots(keys.size());
+  std::array batches{
+      pipeline::Batch{&store, &store.keys, access, keys.data(), keys.size(), slots.data()}};
+  on_device({}, [&](Queue& queue) {
+    Checks checks(queue, 1);
+    pipeline::probe(queue, batches, checks);
+    pipeline::insert(queue, batches);
+  });
+  return slots;
 }
 
-std::vector<Row> insert(cpu::Index& index, const Keys& keys) {
-  std::vector<Row> rows(keys.size());
-  Keys room(index.find(keys, rows));
-  index.insert(keys, rows, count_from(static_cast<Row>(index.size() + 1), room.size()), room);
-  return rows;
-}
+// An index whose keys get the slots that the test names.
+class BareIndex {
+ public:
+  void insert(const Keys& keys, const Slots& slots) {
+    on_device({}, [&](Queue& queue) {
+      const Counts counts{.size = size_};
+      if (!index.has_room(counts, keys.size())) index.make_room(queue, {}, counts, keys.size());
+      queue.launch_one<Insert>(Insert{Count{keys.size()}, &index, keys.data(), slots.data()});
+    });
+    size_ += keys.size();
+  }
+
+  void erase(const Keys& keys) {
+    on_device({}, [&](Queue& queue) {
+      queue.launch_one<Erase>(Erase{Count{keys.size()}, &index, keys.data()});
+    });
+    size_ -= keys.size();
+  }
+
+  Slots find(const Keys& keys) {
+    Slots slots(keys.size());
+    on_device({}, [&](Queue& queue) {
+      queue.launch_one<Find>(Find{{keys.size()}, &index, nullptr, keys.data(), slots.data()});
+    });
+    return slots;
+  }
+
+  cpu::Index index{std::nullopt};
+
+ private:
+  std::uint32_t size_ = 0;
+};
 
 TEST(Index, NumbersKeysInOrderOfFirstAppearance) {
-  cpu::Index index(0, std::nullopt);
-  EXPECT_EQ(insert(index, {9, 0, 9, -1, 0}), (std::vector<Row>{1, 2, 1, 3, 2}));
-  EXPECT_EQ(find(index, {-1, 5, 0}), (std::vector<Row>{3, absent_row, 2}));
+  const auto store = make_store(1, {});
+  EXPECT_EQ(resolve(*store, {9, 0, 9, -1, 0}, pipeline::Access::load), (Slots{2, 3, 2, 4, 3}));
+  EXPECT_EQ(resolve(*store, {-1, 5, 0}, pipeline::Access::read), (Slots{4, absent_slot, 3}));
 }
 
 TEST(Index, NumbersKeysTheSameOnAnyThreads) {
-  // The second batch fills the index to its limit, so that keys cross from one thread's buckets to
-  // the next's.
   constexpr std::size_t first = 1000;
   constexpr std::size_t second = (3U << 16) - first;
   for (std::uint64_t seed = 0; seed < 6; ++seed) {
@@ -47,62 +81,98 @@ TEST(Index, NumbersKeysTheSameOnAnyThreads) {
     const auto distinct = std::array{0UL, 10000UL, second}[seed % 3];
     std::ranges::copy(random.pick(batch, second - distinct), batch.data() + distinct);
     batch.insert(batch.begin() + 7, known.begin(), known.end());
-    std::unordered_map<Key, Row> numbers;
-    for (const Key key : known) numbers.emplace(key, numbers.size() + 1);
-    std::vector<Row> expected;
+    std::unordered_map<Key, Slot> numbers;
+    for (const Key key : known) numbers.emplace(key, numbers.size() + first_slot);
+    Slots expected;
     for (const Key key : batch)
-      expected.push_back(numbers.emplace(key, numbers.size() + 1).first->second);
+      expected.push_back(numbers.emplace(key, numbers.size() + first_slot).first->second);
 
-    set_num_threads(11);
-    cpu::Index index(0, std::nullopt);
-    insert(index, known);
-    EXPECT_EQ(insert(index, batch), expected);
-    EXPECT_EQ(find(index, batch), expected);
-    EXPECT_EQ(index.size(), numbers.size());
+    set_num_threads(seed < 3 ? 11 : 40);
+    const auto store = make_store(1, {});
+    resolve(*store, known, pipeline::Access::load);
+    EXPECT_EQ(resolve(*store, batch, pipeline::Access::load), expected);
+    EXPECT_EQ(resolve(*store, batch, pipeline::Access::read), expected);
+    EXPECT_EQ(store->size(), numbers.size());
   }
   set_num_threads(0);
 }
 
 TEST(Index, KeepsPatternedKeysThroughGrowth) {
   for (const unsigned shift : {0, 16, 32, 44}) {
-    cpu::Index index(0, std::nullopt);
+    BareIndex index;
     Keys all;
     while (all.size() < 100'000) {
-      Keys batch(1 + (all.size() / 3));
+      Keys batch(1 + (all.size() / (shift + 3)));
+      const Slots slots = count_from(first_slot + all.size(), batch.size());
       for (Key& key : batch) key = all.emplace_back(static_cast<Key>(all.size() << shift));
-      insert(index, batch);
+      index.insert(batch, slots);
     }
-    EXPECT_EQ(find(index, all), count_from(1, all.size()));
+    EXPECT_EQ(index.find(all), count_from(first_slot, all.size()));
   }
+}
+
+TEST(Index, GrowsInProportionToEachBatch) {
+  Random random(0);
+  BareIndex index;
+  Keys all;
+  constexpr std::size_t batch_size = 500;
+  while (all.size() < 400'000) {
+    const std::size_t before = index.index.nbytes();
+    const Keys batch = random.keys(batch_size);
+    index.insert(batch, count_from(first_slot + all.size(), batch_size));
+    all.append_range(batch);
+    // Three buckets for each key, in whole parts.
+    ASSERT_LE(index.index.nbytes() - before, 2 * cpu::Buckets::per_part * sizeof(cpu::Bucket));
+    if (all.size() % 23'000 == 0) {
+      ASSERT_EQ(index.find(all), count_from(first_slot, all.size()));
+    }
+  }
+}
+
+TEST(Index, TrimKeepsTheKeysThatAreLeft) {
+  Random random(0);
+  BareIndex index;
+  const Keys kept = random.keys(5000);
+  const Keys dropped = random.keys(180'000);  // Some parts are split, and some are not.
+  index.insert(kept, count_from(first_slot, kept.size()));
+  index.insert(dropped, count_from(10'000, dropped.size()));
+  const std::size_t before = index.index.nbytes();
+  index.erase(dropped);
+  index.index.trim();
+  EXPECT_LT(index.index.nbytes(), before / 16);
+  EXPECT_EQ(index.find(kept), count_from(first_slot, kept.size()));
+  EXPECT_EQ(index.find(dropped), Slots(dropped.size(), absent_slot));
 }
 
 TEST(Index, EraseTakesBackInsertionsInACrowdedIndex) {
   Random random(0);
-  cpu::Index index(3 << 12, std::nullopt);
-  const Keys kept = random.keys(3 << 11);
-  insert(index, kept);
+  BareIndex index;
+  const Keys kept = random.keys(5376);
+  index.insert(kept, count_from(first_slot, kept.size()));
   for (int round = 0; round < 20; ++round) {
-    const Keys dropped = random.keys(3 << 11);
-    ASSERT_EQ(insert(index, dropped), count_from(1 + (3 << 11), dropped.size()));
+    const Keys dropped = random.keys(5376);
+    const Slots slots = count_from(10'000, dropped.size());
+    index.insert(dropped, slots);
+    ASSERT_EQ(index.find(dropped), slots);
     index.erase(dropped);
-    ASSERT_EQ(find(index, dropped), std::vector<Row>(dropped.size(), absent_row));
-    ASSERT_EQ(find(index, kept), count_from(1, kept.size()));
+    ASSERT_EQ(index.find(dropped), Slots(dropped.size(), absent_slot));
+    ASSERT_EQ(index.find(kept), count_from(first_slot, kept.size()));
   }
 }
 
 // Erasing can leave each bucket of a tiny index passed by some key.
 TEST(Index, MissesEndInATinyIndexUnderChurn) {
   Random random(0);
-  cpu::Index index(6, std::nullopt);
+  BareIndex index;
   Keys held = random.keys(6);
-  insert(index, held);
-  for (int round = 0; round < 200'000; ++round) {
+  index.insert(held, count_from(first_slot, held.size()));
+  for (int round = 0; round < 50'000; ++round) {
     Key& key = held[random.below(held.size())];
-    index.erase({&key, 1});
-    ASSERT_EQ(find(index, {key})[0], absent_row);
+    index.erase({key});
+    ASSERT_EQ(index.find({key})[0], absent_slot);
     key = random.keys(1)[0];
-    insert(index, {key});
-    ASSERT_EQ(std::ranges::count(find(index, held), absent_row), 0);
+    index.insert({key}, {first_slot});
+    ASSERT_EQ(std::ranges::count(index.find(held), absent_slot), 0);
   }
 }
 

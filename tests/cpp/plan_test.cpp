@@ -1,8 +1,8 @@
 // A plan sets speed only.
 #include <numeric>
 
-#include "helpers.h"
 #include "cpu/kernels.h"
+#include "helpers.h"
 #include "table/settings.h"
 
 namespace keyrow::test {
@@ -19,7 +19,7 @@ Floats run_kernels(const Plan& plan) {
   std::vector<Slot> rows(count);
   std::iota(rows.rbegin(), rows.rend(), 0);
   const std::vector<std::uint32_t> starts{0, 0, 1, 20, count};
-  const Segments segments{.source = {source.data()},
+  const Segments segments{.source = {source.data(), plan.dim},
                           .rows = rows.data(),
                           .entries = count,
                           .starts = starts.data(),
@@ -27,18 +27,22 @@ Floats run_kernels(const Plan& plan) {
 
   Floats out(16 * size);
   const auto part = [&](std::size_t i) { return &out[i * size]; };
-  kernels.copy(plan, {source.data()}, rows.data(), {part(0)}, nullptr, count);
+  const auto target = [&](std::size_t i, Dtype dtype = Dtype::float32) {
+    return Target{part(i), plan.dim, dtype};
+  };
+  kernels.copy(plan, {.from = segments.source, .from_rows = rows.data(), .to = target(0)}, 0,
+               count);
   kernels.fill(plan, draw_for(Normal{}), 7, random.keys(count).data(), count, part(1));
-  kernels.sum(plan, segments, 0, 4, false, part(2));
-  kernels.max(plan, segments, 0, 4, part(3), nullptr);
-  kernels.dot(plan, segments, 0, 4, source.data(), part(4));
+  kernels.sum(plan, {.segments = segments, .out = target(2)}, 0, 4);
+  kernels.max(plan, {.segments = segments, .out = target(3)}, 0, 4);
+  kernels.dot(plan, {.segments = segments, .grads = segments.source, .out = part(4)}, 0, 4);
   std::vector<SlotInfo> infos(count);
-  const cpu::Batch batch{
-      .rows = rows.data(), .count = count, .known = count, .grads = source.data()};
+  const cpu::StepBlock batch{
+      .slots = rows.data(), .count = count, .known = count, .grads = source.data()};
   const auto update = [&](const Optimizer& optimizer, Dtype dtype, std::size_t at) {
     const Dtype state = state_layout(optimizer).rowwise ? Dtype::float32 : dtype;
-    const Trained to{.values = {part(at), dtype},
-                     .state = {part(at + 1), state},
+    const Trained to{.values = target(at, dtype),
+                     .state = target(at + 1, state),
                      .infos = infos.data(),
                      .stochastic = true};
     kernels.update(plan, step_for(optimizer, 1), to, batch);
@@ -52,8 +56,7 @@ Floats run_kernels(const Plan& plan) {
 
 TEST(Plan, AllPlansGiveTheSameBits) {
   for (std::size_t dim = 1; dim <= 256; dim *= 2) {
-    const Floats general =
-        run_kernels({.dim = dim, .one_strip = false, .prefetch = 0, .grain = 1, .block = 1});
+    const Floats general = run_kernels({.dim = dim, .one_strip = false, .prefetch = 0, .block = 1});
     for (const Operation operation : {Operation::copy, Operation::update}) {
       EXPECT_TRUE(run_kernels(plan_for(operation, dim)) == general) << "dim " << dim;
     }

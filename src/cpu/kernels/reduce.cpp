@@ -30,41 +30,43 @@ KEYROW_INLINE void with_reader(const Plan& plan, const Segments& segments, const
 // add(total, strip, entry, element) adds one entry's strip, which starts at `element` of the
 // winners.
 template <class Add>
-KEYROW_INLINE void sum_with(const Plan& plan, const Reduce& job, std::size_t begin,
-                            std::size_t end, const Add& add) {
-  with_reader<accumulator_floats>(plan, job.segments, [=, out = job.out, lengths = job.lengths](auto strips, const auto& in) KEYROW_LAMBDA {
-    auto* row = static_cast<float*>(out.data);
-    for (std::size_t s = begin; s < end; ++s, row += out.stride) {
-      const std::size_t first = in.starts[s];
-      const std::size_t last = in.starts[s + 1];
-      std::size_t run_start = first;
-      do {
-        const std::size_t run_end = std::min<std::size_t>(run_start + run_length, last);
-        strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
-          auto total = reg::broadcast<lanes>(0.0F);
-          for (std::size_t i = run_start; i < run_end; ++i) {
-            total = add(total, in.template strip<lanes>(i, column), i,
-                        (in.rows[i] * strips.dim) + column);
-          }
-          if (run_start != first) [[unlikely]]
-            total = reg::load<lanes>(row + column) + total;
-          if (lengths != nullptr && run_end == last && lengths[s] > 1)
-            total = total / static_cast<float>(lengths[s]);
-          if (out.stride != strips.dim) prefetch<lanes, to_write>(row + (outputs_ahead * out.stride) + column);
-          store(row + column, total);
-        });
-        run_start = run_end;
-      } while (run_start < last);
-    }
-  });
+KEYROW_INLINE void sum_with(const Plan& plan, const Reduce& job, std::size_t begin, std::size_t end,
+                            const Add& add) {
+  with_reader<accumulator_floats>(
+      plan, job.segments,
+      [=, out = job.out, lengths = job.lengths](auto strips, const auto& in) KEYROW_LAMBDA {
+        auto* row = static_cast<float*>(out.data);
+        for (std::size_t s = begin; s < end; ++s, row += out.stride) {
+          const std::size_t first = in.starts[s];
+          const std::size_t last = in.starts[s + 1];
+          std::size_t run_start = first;
+          do {
+            const std::size_t run_end = std::min<std::size_t>(run_start + run_length, last);
+            strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+              auto total = reg::broadcast<lanes>(0.0F);
+              for (std::size_t i = run_start; i < run_end; ++i) {
+                total = add(total, in.template strip<lanes>(i, column), i,
+                            (in.rows[i] * strips.dim) + column);
+              }
+              if (run_start != first) [[unlikely]]
+                total = reg::load<lanes>(row + column) + total;
+              if (lengths != nullptr && run_end == last && lengths[s] > 1)
+                total = total / static_cast<float>(lengths[s]);
+              if (out.stride != strips.dim)
+                prefetch<lanes, to_write>(row + (outputs_ahead * out.stride) + column);
+              store(row + column, total);
+            });
+            run_start = run_end;
+          } while (run_start < last);
+        }
+      });
 }
 
 }  // namespace
 
 void sum(const Plan& plan, const Reduce& job, std::size_t begin, std::size_t end) {
   const Segments& segments = job.segments;
-  const auto with = [&](const auto& add)
-                        KEYROW_LAMBDA { sum_with(plan, job, begin, end, add); };
+  const auto with = [&](const auto& add) KEYROW_LAMBDA { sum_with(plan, job, begin, end, add); };
   if (segments.winners != nullptr) {
     with([winners = segments.winners, names = segments.names]<class V>(
              const V& total, const V& strip, std::size_t i, std::size_t element) KEYROW_LAMBDA {
@@ -82,7 +84,9 @@ void sum(const Plan& plan, const Reduce& job, std::size_t begin, std::size_t end
 
 void max(const Plan& plan, const Reduce& job, std::size_t begin, std::size_t end) {
   with_reader<accumulator_floats / 2>(
-      plan, job.segments, [=, out = job.out, winners = job.winners, named = job.first_entry](auto strips, const auto& in) KEYROW_LAMBDA {
+      plan, job.segments,
+      [=, out = job.out, winners = job.winners, named = job.first_entry](
+          auto strips, const auto& in) KEYROW_LAMBDA {
         for (std::size_t s = begin; s < end; ++s) {
           const std::uint32_t last = in.starts[s + 1];
           std::uint32_t first = in.starts[s];
@@ -107,19 +111,21 @@ void max(const Plan& plan, const Reduce& job, std::size_t begin, std::size_t end
 }
 
 void dot(const Plan& plan, const Dot& job, std::size_t begin, std::size_t end) {
-  with_reader<4 * line_floats>(plan, job.segments, [=, grads = job.grads, out = job.out](auto strips, const auto& in) KEYROW_LAMBDA {
-    for (std::size_t s = begin; s < end; ++s) {
-      const float* const grad = static_cast<const float*>(grads.data) + (s * grads.stride);
-      for (std::size_t i = in.starts[s]; i < in.starts[s + 1]; ++i) {
-        float total = 0;
-        strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
-          total += first_lane(
-              reduce_sum(in.template strip<lanes>(i, column) * reg::load<lanes>(grad + column)));
-        });
-        out[i] = total;
-      }
-    }
-  });
+  with_reader<4 * line_floats>(
+      plan, job.segments,
+      [=, grads = job.grads, out = job.out](auto strips, const auto& in) KEYROW_LAMBDA {
+        for (std::size_t s = begin; s < end; ++s) {
+          const float* const grad = static_cast<const float*>(grads.data) + (s * grads.stride);
+          for (std::size_t i = in.starts[s]; i < in.starts[s + 1]; ++i) {
+            float total = 0;
+            strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+              total += first_lane(reduce_sum(in.template strip<lanes>(i, column) *
+                                             reg::load<lanes>(grad + column)));
+            });
+            out[i] = total;
+          }
+        }
+      });
 }
 
 }  // namespace keyrow::cpu::KEYROW_TARGET

@@ -6,7 +6,8 @@ namespace keyrow::cpu::KEYROW_TARGET {
 void copy(const Plan& plan, const Copy& given, std::size_t begin, std::size_t end) {
   const bool any_narrow = given.from.dtype != Dtype::float32 || given.to.dtype != Dtype::float32;
   with_access<4 * line_floats>(
-      plan, any_narrow, [=, job = given, ahead = plan.prefetch](auto strips, auto known) KEYROW_LAMBDA {
+      plan, any_narrow,
+      [=, job = given, ahead = plan.prefetch](auto strips, auto known) KEYROW_LAMBDA {
         const Access<Source, known> in{job.from};
         const Access<Target, known> out{job.to};
         const auto source = [&](std::size_t i) KEYROW_LAMBDA {

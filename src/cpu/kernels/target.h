@@ -7,8 +7,8 @@
 
 #include <type_traits>
 
-#include "keyrow/reg.h"
 #include "cpu/kernels.h"
+#include "keyrow/reg.h"
 
 namespace keyrow::cpu::KEYROW_TARGET {
 

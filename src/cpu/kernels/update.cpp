@@ -70,7 +70,8 @@ struct Update {
   }
 
   template <class F, class Strips>
-  KEYROW_INLINE void step_row(const F& step, const Strips& strips, std::size_t i, Slot later) const {
+  KEYROW_INLINE void step_row(const F& step, const Strips& strips, std::size_t i,
+                              Slot later) const {
     const std::size_t dim = strips.dim;
     const std::size_t row = batch.slots[i];
     const float* const grad = batch.grads + (i * dim);
@@ -111,7 +112,8 @@ struct Update {
 // 16-bit updates are bound by their instructions, so the usual pairs of types get their own code.
 // The narrowest vectors, which convert float16 slowly anyway, do without.
 template <class Formula>
-void update_with(const Plan& plan, const Formula& formula, const Trained& to, const StepBlock& batch) {
+void update_with(const Plan& plan, const Formula& formula, const Trained& to,
+                 const StepBlock& batch) {
   constexpr bool typed_state = Formula::slots != 0 && !rowwise_formula<Formula>;
   const Dtype state = typed_state ? to.state.dtype : wide;
   const auto run_as = [&]<Dtype V, Dtype S>(Typed<V>, Typed<S>) {

@@ -1,11 +1,11 @@
 // Reads and writes W neighbouring elements of an array as float32, whatever it stores.
 #pragma once
 
-#include "keyrow/simt/numbers.h"
 #include "cuda/kernels/scalar.h"
+#include "keyrow/simt/numbers.h"
 #include "pipeline/operands.h"
-#include "table/formulas/rounding.h"
 #include "pipeline/plan.h"
+#include "table/formulas/rounding.h"
 
 namespace keyrow::cuda {
 
@@ -24,7 +24,8 @@ using Width = std::integral_constant<int, W>;
 // Calls work(width, i, column) for the pieces of each row that this thread has. One kernel has the
 // code of each width, so that tables of any dims share a launch.
 template <class F>
-KEYROW_DEVICE void each_piece(const Grid& grid, std::size_t count, const LanePlan& plan, const F& work) {
+KEYROW_DEVICE void each_piece(const Grid& grid, std::size_t count, const LanePlan& plan,
+                              const F& work) {
   const auto at = [&]<int W>(Width<W> width) {
     if (plan.width != unsigned{W}) return;
     grid.each_group(count, plan.lanes, [&](std::size_t i, unsigned lane) {

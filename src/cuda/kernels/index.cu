@@ -8,7 +8,8 @@ constexpr Word empty_cell = 0;
 constexpr Word erased_cell = padding_slot;  // A slot that no key has.
 
 struct Probing {
-  KEYROW_DEVICE Probing(const IndexView& index, Key key) : mask((std::size_t{1} << index.bits) - 1) {
+  KEYROW_DEVICE Probing(const IndexView& index, Key key)
+      : mask((std::size_t{1} << index.bits) - 1) {
     const std::uint64_t hash = mix(static_cast<std::uint64_t>(key) ^ index.salt);
     at = hash >> (64 - index.bits);
     tag = hash << 32;
@@ -33,7 +34,8 @@ KEYROW_DEVICE Slot find(const IndexView& index, const SlotInfo* infos, Key key) 
 
 KEYROW_DEVICE void place(const IndexView& index, Key key, Slot slot) {
   Probing probe(index, key);
-  while (atomicCAS(index.cells + probe.at, empty_cell, probe.tag | slot) != empty_cell) probe.next();
+  while (atomicCAS(index.cells + probe.at, empty_cell, probe.tag | slot) != empty_cell)
+    probe.next();
 }
 
 }  // namespace

@@ -6,8 +6,10 @@ namespace {
 
 // is_marked(i) may be asked of each item that the job has.
 template <class Job, class F>
-KEYROW_DEVICE void mark(const Marking<Job>& k, const Grid& grid, std::size_t count, const F& is_marked) {
-  grid.each_item(k.job.count.most + 1, [&](std::size_t i) { k.marks.at[i] = i < count && is_marked(i); });
+KEYROW_DEVICE void mark(const Marking<Job>& k, const Grid& grid, std::size_t count,
+                        const F& is_marked) {
+  grid.each_item(k.job.count.most + 1,
+                 [&](std::size_t i) { k.marks.at[i] = i < count && is_marked(i); });
 }
 
 // Calls write(i, place) for each marked item.
@@ -29,7 +31,8 @@ KEYROW_DEVICE void run(const Claim k, const Grid grid) {
     if (k.times != nullptr) k.times[i] = 0;
     const Key key = k.keys[i];
     const auto mine = static_cast<std::uint32_t>(i + 1);
-    for (std::size_t at = mix(static_cast<std::uint64_t>(key) ^ k.salt) & mask;; at = (at + 1) & mask) {
+    for (std::size_t at = mix(static_cast<std::uint64_t>(key) ^ k.salt) & mask;;
+         at = (at + 1) & mask) {
       // A stale value is harmless: it is empty, or a later claim of the same key.
       std::uint32_t cell = k.cells[at];
       if (cell == 0) cell = atomicCAS(k.cells + at, 0, mine);
@@ -96,7 +99,8 @@ KEYROW_DEVICE void run(const Listing<Sort> k, const Grid grid) {
     job.starts[k.marks.before(job.count.most)] = static_cast<std::uint32_t>(job.count.most);
   grid.each_item(job.count.most, [&](std::size_t i) {
     const std::uint32_t at = job.sorted.values[i];
-    if (job.sources != nullptr) job.sources[i] = job.terms.sources != nullptr ? job.terms.sources[at] : at;
+    if (job.sources != nullptr)
+      job.sources[i] = job.terms.sources != nullptr ? job.terms.sources[at] : at;
     if (job.weights != nullptr) job.weights[i] = job.terms.weights[at];
     if (job.positions != nullptr) job.positions[i] = at;
   });

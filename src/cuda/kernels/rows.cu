@@ -28,7 +28,8 @@ KEYROW_DEVICE Floats<W> max_of_segment(const Reduce& k, std::size_t segment, uns
   bool first = true;
   for (std::uint32_t i = in.starts[segment]; i < in.starts[segment + 1]; ++i) {
     if (in.rows[i] == padding_slot) continue;
-    const Floats<W> x = read<W>(in.source.data, in.source.dtype, (in.rows[i] * in.source.stride) + column);
+    const Floats<W> x =
+        read<W>(in.source.data, in.source.dtype, (in.rows[i] * in.source.stride) + column);
     unrolled<W>([&](int j) {
       // NaN wins, and of equal values the first.
       if (first || x.at[j] > best.at[j] || x.at[j] != x.at[j]) {
@@ -43,14 +44,15 @@ KEYROW_DEVICE Floats<W> max_of_segment(const Reduce& k, std::size_t segment, uns
 }
 
 KEYROW_DEVICE void move_rows(const Walk& walk, const Reduce k, const Grid& grid) {
-  each_piece(grid, k.count.get(), walk.plan, [&]<int W>(Width<W>, std::size_t segment, unsigned column) {
-    Floats<W> row = k.max ? max_of_segment<W>(k, segment, column)
-                          : sum_of_segment<W, false>(walk, k.segments, segment, column);
-    if (k.lengths != nullptr && k.lengths[segment] > 1) {
-      unrolled<W>([&](int j) { row.at[j] /= static_cast<float>(k.lengths[segment]); });
-    }
-    simt::store(static_cast<float*>(k.out.data) + (segment * k.out.stride) + column, row);
-  });
+  each_piece(
+      grid, k.count.get(), walk.plan, [&]<int W>(Width<W>, std::size_t segment, unsigned column) {
+        Floats<W> row = k.max ? max_of_segment<W>(k, segment, column)
+                              : sum_of_segment<W, false>(walk, k.segments, segment, column);
+        if (k.lengths != nullptr && k.lengths[segment] > 1) {
+          unrolled<W>([&](int j) { row.at[j] /= static_cast<float>(k.lengths[segment]); });
+        }
+        simt::store(static_cast<float*>(k.out.data) + (segment * k.out.stride) + column, row);
+      });
 }
 
 KEYROW_DEVICE void write(const Target& to, std::size_t row, unsigned column, float x) {
@@ -69,15 +71,17 @@ KEYROW_DEVICE void run(const SumRuns k, const Grid grid) {
   const Segments& in = k.segments;
   const std::size_t segments = k.count.get();
   if (segments == 0) return;
-  each_piece(grid, (in.entries + run_length - 1) / run_length, k.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
-    const auto window = static_cast<std::uint32_t>(i * run_length);
-    const std::size_t segment = segment_of(window, in.starts, segments);
-    const std::uint32_t first = in.starts[segment];
-    const std::uint32_t start = window + (first % run_length);
-    if (first >= window || start >= in.starts[segment + 1]) return;
-    simt::store(k.later_runs + (i * k.plan.dim) + column,
-                sum_of_run<W, false>(in, start, in.starts[segment + 1], k.plan.dim, column));
-  });
+  each_piece(grid, (in.entries + run_length - 1) / run_length, k.plan,
+             [&]<int W>(Width<W>, std::size_t i, unsigned column) {
+               const auto window = static_cast<std::uint32_t>(i * run_length);
+               const std::size_t segment = segment_of(window, in.starts, segments);
+               const std::uint32_t first = in.starts[segment];
+               const std::uint32_t start = window + (first % run_length);
+               if (first >= window || start >= in.starts[segment + 1]) return;
+               simt::store(
+                   k.later_runs + (i * k.plan.dim) + column,
+                   sum_of_run<W, false>(in, start, in.starts[segment + 1], k.plan.dim, column));
+             });
 }
 
 KEYROW_DEVICE void run(const Dot k, const Grid grid) {
@@ -101,13 +105,15 @@ KEYROW_DEVICE void run(const Fill& k, const Grid grid) {
   grid.each_group(k.count.get(), lanes, [&](std::size_t i, unsigned lane) {
     const Slot slot = k.slots[i];
     if (k.state.data != nullptr && slot < k.counts->end()) {
-      for (unsigned column = lane; column < k.state.stride; column += lanes) write(k.state, slot, column, 0);
+      for (unsigned column = lane; column < k.state.stride; column += lanes)
+        write(k.state, slot, column, 0);
     }
     if (k.values.data == nullptr) return;
     const std::uint64_t stream = row_stream(k.seed, k.keys[i]);
     with_kind(k.draw, [&](const auto draw) {
       for (unsigned column = lane; column < k.dim; column += lanes)
-        write(k.values, slot, column, draw(symmetric_unit(random_bits(stream, Bits(column)))).value);
+        write(k.values, slot, column,
+              draw(symmetric_unit(random_bits(stream, Bits(column)))).value);
     });
   });
 }

@@ -83,9 +83,9 @@ KEYROW_DEVICE void run(const RowRates k, const Grid grid) {
     const std::size_t row = k.slots[i];
     float squares = 0;
     for (unsigned column = lane; column < k.plan.dim; column += row_sum_lanes) {
-      const Float w = read<1>(k.to.values.data, k.to.values.dtype, (row * k.plan.dim) + column).at[0];
-      const float d =
-          k.formula.descent(w, Float(gradient<1>(k, i, column).at[0])).value;
+      const Float w =
+          read<1>(k.to.values.data, k.to.values.dtype, (row * k.plan.dim) + column).at[0];
+      const float d = k.formula.descent(w, Float(gradient<1>(k, i, column).at[0])).value;
       squares = fmaf(d, d, squares);
     }
     const float mean = sum_over_lanes(squares) / static_cast<float>(k.plan.dim);
