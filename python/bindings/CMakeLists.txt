@@ -15,4 +15,3 @@ target_link_options(_core PRIVATE -static-libstdc++
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)
 add_subdirectory(fuse)
-keyrow_unity_by_folder(_core)

@@ -44,8 +44,9 @@ class BareIndex {
   }
 
   void erase(const Keys& keys) {
+    const Slots slots = find(keys);
     on_device({}, [&](Queue& queue) {
-      queue.launch_one<Erase>(Erase{Count{keys.size()}, &index, keys.data()});
+      queue.launch_one<Erase>(Erase{Count{keys.size()}, &index, keys.data(), slots.data()});
     });
     size_ -= keys.size();
   }
