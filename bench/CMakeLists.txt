@@ -26,3 +26,10 @@ add_executable(register_bench registers/main.cpp registers/on_highway.cpp regist
 # Aligned loops, or the luck of their placement would swamp a difference of a few percent.
 target_compile_options(register_bench PRIVATE -O3 -march=native -ffp-contract=off -falign-loops=64)
 target_link_libraries(register_bench PRIVATE keyrow::reg keyrow::keyrow)
+
+add_executable(phase_bench phases.cpp)
+set(run_tasks _ZN6keyrow6detail9run_tasksEmmPFvPKvmmES2_)  # keyrow::detail::run_tasks
+target_compile_definitions(phase_bench PRIVATE RUN_TASKS="${run_tasks}")
+target_link_options(phase_bench PRIVATE LINKER:--wrap=${run_tasks})
+target_include_directories(phase_bench PRIVATE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(phase_bench PRIVATE keyrow::keyrow)

@@ -13,6 +13,7 @@ import torch
 import keyrow
 import life_workloads
 import memory
+import pauses
 import peers
 import report
 import table_workloads
@@ -42,11 +43,11 @@ WORKLOADS: dict[str, Callable[[Setting], Timings]] = {
     "save": partial(life_workloads.checkpoint, saving=True),
     "load": partial(life_workloads.checkpoint, saving=False),
 }
-MEMORY_DIM = 16
+GROWTH_DIM = 16
 
 
 def parse() -> argparse.Namespace:
-    names = [*WORKLOADS, "memory"]
+    names = [*WORKLOADS, "memory", "pauses"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=names, help=f"any of: {' '.join(names)}")
     parser.add_argument("--library", required=True, help="the built libcontenders.so")
@@ -79,8 +80,16 @@ def main() -> None:
     for name in options.workloads:
         if name == "memory":
             rows = 16 << options.log_rows
-            extra = results[name] = memory.extra_bytes_a_row(MEMORY_DIM, rows)
+            extra = results[name] = memory.extra_bytes_a_row(GROWTH_DIM, rows)
             print(f"\nGrowing to {rows:,} rows peaks at rows, state and {extra:.1f} bytes a row")
+            continue
+        if name == "pauses":
+            rows = 30_000_000 << options.log_rows >> 20
+            median, longest = results.setdefault(name, pauses.while_growing(GROWTH_DIM, rows)).values()
+            print(
+                f"\nGrowing to {rows:,} rows, the longest call takes {longest:.1f} ms, "
+                f"which is {longest / median:.1f} times the median"
+            )
             continue
         by_dim = results[name] = {}
         for dim in options.dims:
