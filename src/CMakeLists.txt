@@ -78,6 +78,7 @@ foreach(isa IN LISTS KEYROW_ISAS)
     cpu/kernels/probe.cpp
     cpu/kernels/reduce.cpp
     cpu/kernels/rows.cpp
+    cpu/kernels/sort.cpp
     cpu/kernels/target.cpp
     cpu/kernels/update.cpp)
   target_include_directories(keyrow_kernels_${isa} PRIVATE .)

@@ -17,28 +17,23 @@ template <class F>
   for (; begin < end; ++begin) step(std::make_index_sequence<1>{}, begin);
 }
 
-// each_run(visit) gives the items, by calls of visit(count, item_at). They go to `out` in the order
-// of digit_of(item), and `ends` gets where each digit's items end.
-template <class Item, class DigitOf>
-void counting_sort(const auto& each_run, DigitOf digit_of, std::span<std::uint32_t> ends,
+// The items go to `out` in the order of digit_of(item), and `ends` gets where each digit's end.
+template <class Item>
+void counting_sort(std::size_t count, auto item_at, auto digit_of, std::span<std::uint32_t> ends,
                    Item* out) {
   std::ranges::fill(ends, 0);
   std::uint32_t* const next = ends.data();
-  each_run([=](std::size_t count, auto item_at) {
-    in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-      const std::size_t digits[] = {digit_of(item_at(i + K))...};
-      (++next[digits[K]], ...);
-    });
+  in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+    const std::size_t digits[] = {digit_of(item_at(i + K))...};
+    (++next[digits[K]], ...);
   });
   std::uint32_t total = 0;
-  for (std::uint32_t& count : ends) total += std::exchange(count, total);
-  each_run([=](std::size_t count, auto item_at) {
-    in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-      const Item items[] = {item_at(i + K)...};
-      const std::size_t digits[] = {digit_of(items[K])...};
-      const std::uint32_t places[] = {next[digits[K]]++...};
-      ((out[places[K]] = items[K]), ...);
-    });
+  for (std::uint32_t& size : ends) total += std::exchange(size, total);
+  in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+    const Item items[] = {item_at(i + K)...};
+    const std::size_t digits[] = {digit_of(items[K])...};
+    const std::uint32_t places[] = {next[digits[K]]++...};
+    ((out[places[K]] = items[K]), ...);
   });
 }
 

@@ -1,36 +1,71 @@
-// Brings the terms of each slot together: they are dealt by slot, and each partition is radix
-// sorted.
+// Brings the terms of each slot together: they are dealt by slot, and each partition is sorted.
 #include <numeric>
 
+#include "cpu/kernels.h"
 #include "cpu/partitions.h"
 #include "cpu/queue.h"
 
 namespace keyrow::cpu {
 namespace {
 
-using Item = std::uint64_t;  // The slot, above the term's position or source.
-
 // The number of partitions, and so the order of the result, follows from the batch alone.
 constexpr std::size_t partition_size = 4096;
 constexpr std::size_t largest_whole_batch = 16384;
 constexpr unsigned widest_digit = 12;
+constexpr std::size_t largest_bitmap = 16384;  // Words.
 
 // Runs of 2^5 slots go to the partitions in turn. Runs keep memory access local, and turns spread
 // out the popular slots, which tend to be the first ones.
 constexpr unsigned run_bits = 5;
+constexpr Slot in_run = (1U << run_bits) - 1;
 
-Slot slot_of(Item item) { return static_cast<Slot>(item >> 32); }
+// As Kernels::sort_dense, for any numbers below `end`. `spare` is as long as the items.
+std::size_t radix_sort(std::span<Tagged> items, std::size_t end, Tagged* spare, const Sorted& to) {
+  // With many more counts than items, the counts would dominate.
+  const unsigned widest = std::clamp<unsigned>(std::bit_width(items.size()), 4, widest_digit);
+  const unsigned bits = std::bit_width(end - 1);
+  const unsigned passes = (bits + widest - 1) / widest;
+  const unsigned width = (bits + passes - 1) / passes;
+  std::uint32_t counts[1U << widest_digit];
+  Tagged* from = items.data();
+  for (unsigned shift = 0; shift < bits; shift += width, std::swap(from, spare)) {
+    counting_sort(
+        items.size(), [from](std::size_t i) { return from[i]; },
+        [shift, mask = (1U << width) - 1](Tagged item) { return (item.number >> shift) & mask; },
+        {counts, 1UZ << width}, spare);
+  }
+  // Each item writes the next free place and only a new number keeps it, so nothing branches.
+  std::size_t distinct = 0;
+  std::uint64_t previous = end;
+  in_steps(0, items.size(), [&, to]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+    const Tagged step[] = {from[i + K]...};
+    ((to.tags[i + K] = step[K].tag, to.numbers[distinct] = step[K].number,
+      to.starts[distinct] = static_cast<std::uint32_t>(i + K),
+      distinct += std::size_t{std::exchange(previous, step[K].number) != step[K].number}),
+     ...);
+  });
+  return distinct;
+}
 
+struct Workspace {
+  TaskMemory<Tagged> items;
+  TaskMemory<RankWord> bitmap;
+};
+
+// Within its partition, a slot goes by a shorter number.
 class Grouping {
  public:
-  Grouping(Queue& queue, const Group& job, std::size_t pieces, const TaskMemory<Item>& memory)
+  Grouping(Queue& queue, const Group& job, std::size_t pieces, const Workspace& memory)
       : job_(job) {
     const std::size_t most = job.count.most;
     if (job.starts == nullptr) job_.starts = queue.borrow<std::uint32_t>(most + 1);
+    std::uint32_t* const tags = needs_positions() ? job.positions : job.sources;
+    sorted_ = {job.slots, job_.starts, tags != nullptr ? tags : queue.borrow<std::uint32_t>(most)};
     if (most <= largest_whole_batch) return;
     partitions_ = {queue, most, pieces, partition_bits(most, partition_size)};
-    sorted_ = queue.borrow<Item>(most);
-    overflow_ = memory.overflow_for(queue, most);
+    sorted_.numbers = queue.borrow<Slot>(most);
+    sorted_.starts = queue.borrow<std::uint32_t>(most);
+    overflow_ = memory.items.overflow_for(queue, 2 * most);
     firsts_ = queue.borrow<std::uint32_t>(partitions() + 1);
   }
 
@@ -39,31 +74,39 @@ class Grouping {
   void deal(const Piece& piece) const {
     if (partitions() == 1) return;
     const std::size_t begin = piece.begin(job_.count.get());
-    partitions_.deal(piece.number, begin, piece.end(job_.count.get()) - begin, items_from(begin),
-                     [](Item item) { return slot_of(item) >> run_bits; });
+    with_items(begin, [&](const auto& item_at) {
+      partitions_.deal(piece.number, begin, piece.end(job_.count.get()) - begin, item_at,
+                       [](Tagged item) { return item.number >> run_bits; });
+    });
   }
 
-  // A batch that is one partition is listed at once. The others first count their slots.
-  void sort(const Piece& piece, const TaskMemory<Item>& memory) const {
-    if (partitions() == 1) {
-      const std::size_t size = job_.count.get();
-      Item* const own = memory.get(piece.worker, nullptr, 0, 2 * size);
-      radix_sort([&](const auto& visit) { visit(size, items_from(0)); }, {own, size}, own + size);
-      return finish(list(keyed({own, size}), size, 0));
+  // Writes the partition's entries, and leaves its segments at the place of its first entry.
+  void sort(const Piece& piece, const Workspace& memory) const {
+    const auto [offset, size] = extent(piece);
+    const std::span items(memory.items.get(piece.worker, overflow_, 2 * offset, 2 * size), size);
+    gather(piece.number, items);
+    const Sorted to{sorted_.numbers + offset, sorted_.starts + offset, sorted_.tags + offset};
+    const std::size_t end = (((job_.end - 1) >> partitions_.bits()) | in_run) + 1;
+    const std::size_t words = (end + 63) / 64;
+    std::size_t distinct = 0;
+    if (words <= std::min(4 * size, largest_bitmap)) {
+      RankWord* const bitmap = memory.bitmap.get(piece.worker, nullptr, 0, words);
+      distinct = kernels().sort_dense(items.data(), size, bitmap, words, to);
+    } else if (size != 0) {
+      distinct = radix_sort(items, end, items.data() + size, to);
     }
-    const auto [offset, size] = partitions_.extent(piece.number);
-    const auto each_run = [&](const auto& visit) {
-      partitions_.each_run(piece.number, [&](std::size_t, std::span<const Item> run) {
-        visit(run.size(), [items = run.data()](std::size_t i) { return items[i]; });
-      });
-    };
-    radix_sort(each_run, {sorted_ + offset, size},
-               memory.get(piece.worker, overflow_, offset, size));
-    const auto items = keyed({sorted_ + offset, size});
-    std::uint32_t distinct = items.empty() ? 0 : 1;
-    for (std::size_t i = 1; i < items.size(); ++i)
-      distinct += static_cast<unsigned>(slot_of(items[i]) != slot_of(items[i - 1]));
-    firsts_[piece.number + 1] = distinct;
+    if (needs_positions()) {
+      look_up(job_.weights, job_.terms.weights, offset, size);
+      look_up(job_.sources, job_.terms.sources, offset, size);
+    }
+
+    // The slots that belong to no key get no segment.
+    std::size_t skip = 0;
+    while (piece.number == 0 && skip < distinct && to.numbers[skip] < first_slot) ++skip;
+    std::shift_left(to.numbers, to.numbers + distinct, static_cast<std::ptrdiff_t>(skip));
+    std::shift_left(to.starts, to.starts + distinct, static_cast<std::ptrdiff_t>(skip));
+    if (partitions() == 1) return finish(distinct - skip);
+    firsts_[piece.number + 1] = static_cast<std::uint32_t>(distinct - skip);
   }
 
   void total() const {
@@ -73,98 +116,60 @@ class Grouping {
     finish(firsts_[partitions()]);
   }
 
+  // Moves the partition's segments next to the others.
   void list(const Piece& piece) const {
     if (partitions() == 1) return;
-    const auto [offset, size] = partitions_.extent(piece.number);
-    list(keyed({sorted_ + offset, size}), offset + size, firsts_[piece.number]);
+    const auto offset = static_cast<std::uint32_t>(extent(piece).offset);
+    const std::size_t first = firsts_[piece.number];
+    const std::size_t count = firsts_[piece.number + 1] - first;
+    std::ranges::transform(
+        std::span(sorted_.numbers + offset, count), job_.slots + first,
+        [bits = partitions_.bits(), middle = static_cast<Slot>(piece.number << run_bits)](Slot n) {
+          return ((n & ~in_run) << bits) | middle | (n & in_run);
+        });
+    std::ranges::transform(std::span(sorted_.starts + offset, count), job_.starts + first,
+                           [offset](std::uint32_t start) { return offset + start; });
   }
 
  private:
+  // An item's tag is its position if more than its source is wanted.
   [[nodiscard]] bool needs_positions() const {
     return job_.weights != nullptr || job_.positions != nullptr;
   }
 
-  struct Items {
-    const Slot* slots;
-    const std::uint32_t* sources;
-    std::size_t begin;
-
-    Item operator()(std::size_t i) const {
-      return (Item{slots[begin + i]} << 32) | (sources != nullptr ? sources[begin + i] : begin + i);
+  void with_items(std::size_t begin, const auto& use) const {
+    const Slot* const slots = job_.terms.slots + begin;
+    if (needs_positions() || job_.terms.sources == nullptr) {
+      return use([=](std::size_t i) { return Tagged{static_cast<Slot>(begin + i), slots[i]}; });
     }
-  };
-  [[nodiscard]] Items items_from(std::size_t begin) const {
-    return {job_.terms.slots, needs_positions() ? nullptr : job_.terms.sources, begin};
+    use([=, tags = job_.terms.sources + begin](std::size_t i) {
+      return Tagged{tags[i], slots[i]};
+    });
   }
 
-  // Less the terms of the slots that belong to no key.
-  static std::span<const Item> keyed(std::span<const Item> sorted) {
-    return {
-        std::ranges::partition_point(sorted, [](Item item) { return slot_of(item) < first_slot; }),
-        sorted.end()};
+  [[nodiscard]] Extent extent(const Piece& piece) const {
+    return partitions() == 1 ? Extent{0, job_.count.get()} : partitions_.extent(piece.number);
   }
 
-  // By the bits of the slot that do not name the partition.
-  void radix_sort(const auto& each_run, std::span<Item> out, Item* spare) const {
-    const unsigned skipped = partitions_.bits();
-    const auto bits =
-        std::max(static_cast<unsigned>(std::bit_width(job_.end - 1)), skipped + run_bits) - skipped;
-    // With many more counts than items, the counts would dominate.
-    const unsigned widest = std::clamp<unsigned>(std::bit_width(out.size()), 4, widest_digit);
-    const unsigned passes = (bits + widest - 1) / widest;
-    const unsigned width = (bits + passes - 1) / passes;
-    std::uint32_t counts[1U << widest_digit];
-    const std::span ends(counts, std::size_t{1} << width);
-    Item* to = passes % 2 == 1 ? out.data() : spare;
-    Item* from = passes % 2 == 1 ? spare : out.data();
-    for (unsigned pass = 0; pass < passes; ++pass, std::swap(from, to)) {
-      const auto digit_of = [skipped, shift = pass * width, mask = ends.size() - 1](Item item) {
-        constexpr Slot in_run = (1U << run_bits) - 1;
-        const Slot slot = slot_of(item);
-        return ((((slot >> skipped) & ~in_run) | (slot & in_run)) >> shift) & mask;
-      };
-      if (pass == 0) {
-        counting_sort(each_run, digit_of, ends, to);
-      } else {
-        counting_sort(
-            [&](const auto& visit) {
-              visit(out.size(), [from](std::size_t i) { return from[i]; });
-            },
-            digit_of, ends, to);
-      }
+  void gather(std::size_t partition, std::span<Tagged> items) const {
+    Tagged* to = items.data();
+    if (partitions() == 1) {
+      return with_items(0, [=](const auto& item_at) {
+        for (std::size_t i = 0; i < items.size(); ++i) to[i] = item_at(i);
+      });
     }
+    partitions_.each_run(partition, [&](std::size_t, std::span<const Tagged> run) {
+      to = std::ranges::transform(run, to, [bits = partitions_.bits()](Tagged item) {
+             return Tagged{item.tag, ((item.number >> bits) & ~in_run) | (item.number & in_run)};
+           }).out;
+    });
   }
 
-  // Writes the segments from `first` on, for entries that end at `end`. Returns the next segment.
-  std::size_t list(std::span<const Item> items, std::size_t end, std::size_t first) const {
-    if (items.empty()) return first;
-    const Group job = job_;
-    const std::size_t begin = end - items.size();
-    // Each item writes the next free place and only a new slot keeps it, so nothing branches. That
-    // must stop at the last new slot, because the place after it is another thread's.
-    const auto last_head = std::ranges::lower_bound(items, slot_of(items.back()), {}, slot_of);
-    Slot previous = absent_slot;
-    in_steps(0, last_head - items.begin() + 1,
-             [&]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-               const Slot slots[] = {slot_of(items[i + K])...};
-               ((job.slots[first] = slots[K],
-                 job.starts[first] = static_cast<std::uint32_t>(begin + i + K),
-                 first += static_cast<std::size_t>(std::exchange(previous, slots[K]) != slots[K])),
-                ...);
-             });
-
-    const auto by_entry = [&]<class T>(T* to, const T* by_position) {
-      if (to == nullptr) return;
-      const auto low = [](Item item) { return static_cast<std::uint32_t>(item); };
-      by_position == nullptr ? std::ranges::transform(items, to + begin, low)
-                             : std::ranges::transform(items, to + begin, [=](Item item) {
-                                 return by_position[low(item)];
-                               });
-    };
-    by_entry(job.sources, needs_positions() ? +job.terms.sources : nullptr);
-    by_entry(job.weights, job.terms.weights);
-    by_entry(job.positions, static_cast<const std::uint32_t*>(nullptr));
-    return first;
+  template <class T>
+  void look_up(T* by_entry, const T* by_position, std::size_t offset, std::size_t size) const {
+    if (by_entry == nullptr) return;
+    std::ranges::transform(std::span(sorted_.tags + offset, size), by_entry + offset,
+                           [=](std::uint32_t at) { return by_position ? by_position[at] : T(at); });
   }
 
   void finish(std::size_t segments) const {
@@ -173,19 +178,19 @@ class Grouping {
   }
 
   Group job_;
-  Partitions<Item> partitions_;
-  Item* sorted_ = nullptr;
-  Item* overflow_ = nullptr;
+  Partitions<Tagged> partitions_;
+  Sorted sorted_{};
+  Tagged* overflow_ = nullptr;
   std::uint32_t* firsts_ = nullptr;  // Of each partition's segments.
 };
 
 }  // namespace
 
 void Queue::record(std::span<const Group> jobs) {
-  const Tasks pieces(*this, jobs, [](const Group& job) { return 2 * job.count.most; });
+  const Tasks pieces = dealers(*this, jobs, [](const Group& job) { return 2 * job.count.most; });
   const std::size_t most = longest(jobs);
-  const TaskMemory<Item> memory(*this, pieces.most_workers(),
-                                2 * std::min(most, largest_whole_batch));
+  const Workspace memory{{*this, pieces.most_workers(), 2 * std::min(most, largest_whole_batch)},
+                         {*this, pieces.most_workers(), std::min(4 * most, largest_bitmap)}};
   const auto all = for_each_job(*this, jobs, [&](const Group& job, std::size_t j) {
     return Grouping(*this, job, pieces.pieces(j), memory);
   });

@@ -27,13 +27,41 @@ struct StepBlock {
   }
 };
 
+// A key, with its slot or its position.
+struct [[gnu::packed]] KeyItem {
+  Key key;
+  std::uint32_t number;
+};
+
+// An item to sort by its number.
+struct alignas(8) Tagged {
+  std::uint32_t tag;
+  std::uint32_t number;
+};
+
+// The distinct numbers in order, where each one's tags start, and the tags in their old order.
+struct Sorted {
+  std::uint32_t* numbers;
+  std::uint32_t* starts;
+  std::uint32_t* tags;
+};
+
+struct RankWord {
+  std::uint64_t bits;
+  std::uint32_t before;  // The bits set in earlier words.
+};
+
 // Each `begin` and `end` is a range of the job's items.
 struct Kernels {
   // Returns the number of absent keys.
   std::size_t (*find)(const Buckets&, const Key* keys, std::size_t count, Slot* slots);
   // As the jobs of these names.
-  void (*insert)(const Buckets&, const Key* keys, std::size_t count, const Slot* slots);
-  void (*erase)(const Buckets&, const Key* keys, std::size_t count);
+  void (*insert)(const Buckets&, const KeyItem* items, std::size_t count);
+  void (*erase)(const Buckets&, const KeyItem* items, std::size_t count);
+
+  // Returns the count of distinct numbers, each of which has a bit in the words. It spoils `items`.
+  std::size_t (*sort_dense)(Tagged* items, std::size_t count, RankWord* bitmap, std::size_t words,
+                            const Sorted&);
 
   void (*copy)(const Plan&, const Copy&, std::size_t begin, std::size_t end);
   // The first values of these keys, one row after the other.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cpu/counting_sort.h"
+#include "cpu/kernels.h"
 #include "cpu/tasks.h"
 
 namespace keyrow::cpu {
@@ -15,10 +16,19 @@ constexpr unsigned partition_bits(std::size_t items, std::size_t size) {
   return std::min<unsigned>(std::bit_width(items / (size + (size / 2))), most_partition_bits);
 }
 
-struct [[gnu::packed]] KeyItem {
-  Key key;
-  std::uint32_t number;
+// The items in earlier partitions, and in this one.
+struct Extent {
+  std::size_t offset = 0;
+  std::size_t size = 0;
 };
+
+// Each piece that deals adds a run to each partition, so a job has at most one a thread.
+template <class Job>
+Tasks dealers(keyrow::Queue& queue, std::span<const Job> jobs, const auto& cost) {
+  const Tasks fine(queue, jobs, cost);
+  return fine.recut(queue,
+                    [&](std::size_t j) { return std::min(fine.pieces(j), fine.most_workers()); });
+}
 
 // In one region each piece of the batch deals its own items, so no two threads write near each
 // other. In the next, a partition is a run from each piece, and so is in batch order.
@@ -43,7 +53,7 @@ class Partitions {
     edges[0] = static_cast<std::uint32_t>(begin);
     edges[1] = 0;
     counting_sort(
-        [&](const auto& visit) { visit(size, item_at); },
+        size, item_at,
         [partition_of, mask = count() - 1](const Item& item) { return partition_of(item) & mask; },
         {edges + 2, count()}, items_ + begin);
   }
@@ -57,11 +67,6 @@ class Partitions {
     }
   }
 
-  // The items in earlier partitions, and in this one.
-  struct Extent {
-    std::size_t offset = 0;
-    std::size_t size = 0;
-  };
   [[nodiscard]] Extent extent(std::size_t partition) const {
     Extent extent;
     for (std::size_t piece = 0; piece < pieces_; ++piece) {

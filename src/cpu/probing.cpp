@@ -1,5 +1,6 @@
 // The primitives that go to a scattered place for each key: in the index, or among the slots.
 #include <atomic>
+#include <ranges>
 
 #include "cpu/index.h"
 #include "cpu/partitions.h"
@@ -9,50 +10,69 @@ namespace keyrow::cpu {
 namespace {
 
 constexpr std::size_t miss_cost = 2;
-constexpr std::size_t block_size = 1024;
+constexpr std::size_t block_size = 2048;
 
 std::size_t cost_of_misses(const auto& job) { return miss_cost * job.count.most; }
 
-// Calls apply(job, count, item_at) on lists of a job's items, such that items with the same
-// partition_of(job) are with one thread, in batch order. A job that is one task is not dealt.
+// Up to so many threads each pick their own items from a whole batch, for less than dealing costs.
+constexpr std::size_t most_pickers = 4;
+
+// Calls apply(job, items) on blocks of a job's items, such that items with the same
+// partition_of(job) are with one thread, in batch order.
 template <class Item, class Job>
 void record_exclusive(Queue& queue, const char* name, std::span<const Job> jobs,
                       const auto& most_bits, const auto& items_of, const auto& partition_of,
                       const auto& apply) {
-  const Tasks pieces(queue, jobs, cost_of_misses<Job>);
+  const Tasks pieces = dealers(queue, jobs, cost_of_misses<Job>);
+  const auto is_dealt = [=](std::size_t j) { return pieces.pieces(j) > most_pickers; };
+  const auto bits_for = [&](std::size_t j) {
+    const unsigned bits = std::bit_width(pieces.pieces(j) - 1) + (is_dealt(j) ? 2 : 0);
+    return std::min({bits, most_bits(jobs[j]), most_partition_bits});
+  };
   const auto all = for_each_job(queue, jobs, [&](const Job& job, std::size_t j) {
-    const unsigned bits = std::min<unsigned>(std::bit_width(pieces.pieces(j) - 1), most_bits(job));
-    return bits == 0 ? Partitions<Item>()
-                     : Partitions<Item>(queue, job.count.most, pieces.pieces(j), bits);
+    return is_dealt(j) ? Partitions<Item>(queue, job.count.most, pieces.pieces(j), bits_for(j))
+                       : Partitions<Item>();
   });
-  const bool deals = std::ranges::any_of(all, &Partitions<Item>::bits);
-  const Tasks owners = pieces.recut(queue, [&](std::size_t j) { return all[j].count(); });
+  const bool deals = std::ranges::any_of(std::views::iota(0UZ, jobs.size()), is_dealt);
+  const Tasks owners = pieces.recut(queue, [&](std::size_t j) { return 1UZ << bits_for(j); });
 
   const auto deal = [=](const Piece& piece) {
     const Job& job = jobs[piece.job];
-    if (all[piece.job].bits() == 0) return;
+    if (!is_dealt(piece.job)) return;
     const std::size_t begin = piece.begin(job.count.get());
     all[piece.job].deal(piece.number, begin, piece.end(job.count.get()) - begin,
                         items_of(job, begin), partition_of(job));
   };
   const auto own = [=](const Piece& piece) {
     const Job& job = jobs[piece.job];
-    if (all[piece.job].bits() == 0) return apply(job, job.count.get(), items_of(job, 0));
-    // Runs may be too short to fetch ahead in.
-    Item block[block_size];
+    Item block[2 * block_size];  // Runs may be too short to fetch ahead in.
     std::size_t size = 0;
-    const auto flush = [&] {
-      apply(job, std::exchange(size, 0), [&block](std::size_t i) { return block[i]; });
-    };
-    all[piece.job].each_run(piece.number, [&](std::size_t, std::span<const Item> run) {
-      while (!run.empty()) {
-        const std::size_t count = std::min(run.size(), block_size - size);
-        std::copy_n(run.begin(), count, block + size);
-        run = run.subspan(count);
-        if ((size += count) == block_size) flush();
+    const auto take = [&](std::size_t count, const auto item_at, const auto is_own) {
+      for (std::size_t at = 0; at < count; at += block_size) {
+        Item* next = block + size;
+        in_steps(at, std::min(at + block_size, count),
+                 [&]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
+                   const Item items[] = {item_at(i + K)...};
+                   const bool own[] = {is_own(items[K])...};
+                   ((*next = items[K], next += own[K]), ...);
+                 });
+        size = next - block;
+        if (size >= block_size) apply(job, std::span(block, std::exchange(size, 0)));
       }
-    });
-    flush();
+    };
+    const auto any = [](const Item&) { return true; };
+    if (is_dealt(piece.job)) {
+      all[piece.job].each_run(piece.number, [&](std::size_t, std::span<const Item> run) {
+        take(run.size(), [run](std::size_t i) { return run[i]; }, any);
+      });
+    } else if (piece.of == 1) {
+      take(job.count.get(), items_of(job, 0), any);
+    } else {
+      take(job.count.get(), items_of(job, 0), [piece, of = partition_of(job)](const Item& item) {
+        return (of(item) & (piece.of - 1)) == piece.number;
+      });
+    }
+    apply(job, std::span(block, size));
   };
   queue.then(
       [=] {
@@ -64,7 +84,6 @@ void record_exclusive(Queue& queue, const char* name, std::span<const Job> jobs,
 
 Index& index_of(const IndexChange& job) { return static_cast<Index&>(*job.index); }
 
-// `kernel` takes the buckets, and keys with their number and their slots.
 template <class Job>
 void record_change(Queue& queue, const char* name, std::span<const Job> jobs, int sign,
                    const auto& kernel) {
@@ -80,17 +99,8 @@ void record_change(Queue& queue, const char* name, std::span<const Job> jobs, in
           return part_of(buckets, item.key);
         };
       },
-      [kernel](const Job& job, std::size_t count, const auto& item_at) {
-        Key keys[block_size];
-        Slot slots[block_size];
-        for (std::size_t at = 0; at < count; at += block_size) {
-          const std::size_t size = std::min(block_size, count - at);
-          for (std::size_t i = 0; i < size; ++i) {
-            keys[i] = item_at(at + i).key;
-            slots[i] = item_at(at + i).number;
-          }
-          kernel(index_of(job).buckets(), keys, size, slots);
-        }
+      [kernel](const Job& job, std::span<const KeyItem> items) {
+        kernel(index_of(job).buckets(), items.data(), items.size());
       });
   queue.then([jobs, sign] {
     for (const Job& job : jobs) {
@@ -128,10 +138,7 @@ void Queue::record(std::span<const Insert> jobs) {
 }
 
 void Queue::record(std::span<const Erase> jobs) {
-  record_change(*this, "erase", jobs, -1,
-                [](const Buckets& buckets, const Key* keys, std::size_t count, const Slot*) {
-                  kernels().erase(buckets, keys, count);
-                });
+  record_change(*this, "erase", jobs, -1, kernels().erase);
 }
 
 // The slots that belong to no key take uses too, which spares a branch. Nothing reads those.
@@ -146,17 +153,19 @@ void Queue::record(std::span<const Touch> jobs) {
       },
       // Four slots in turn go to each, so that two threads never write one pair of cache lines.
       [](const Touch&) { return [](Use use) { return use.slot / 4; }; },
-      [](const Touch& job, std::size_t count, const auto& use_at) {
-        constexpr std::size_t ahead = 32;
-        SlotInfo* const infos = job.infos;
-        const std::uint64_t clock = job.clock;
-        for (std::size_t i = 0; i < std::min(ahead, count); ++i)
-          __builtin_prefetch(infos + use_at(i).slot, 1);
-        in_steps(0, count, [&]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-          (__builtin_prefetch(infos + use_at(std::min(i + K + ahead, count - 1)).slot, 1), ...);
-          const Use uses[] = {use_at(i + K)...};
-          (note_use(infos[uses[K].slot], clock, uses[K].times), ...);
-        });
+      [](const Touch& job, std::span<const Use> uses) {
+        constexpr std::size_t ahead = 256;  // Most uses are of lines in the cache.
+        const auto fetch = [infos = job.infos, uses](std::size_t i) {
+          __builtin_prefetch(infos + uses[std::min(i, uses.size() - 1)].slot, 1);
+        };
+        for (std::size_t i = 0; i < std::min(ahead, uses.size()); ++i) fetch(i);
+        in_steps(0, uses.size(),
+                 [=, infos = job.infos, clock = job.clock]<std::size_t... K>(
+                     std::index_sequence<K...>, std::size_t i) {
+                   (fetch(i + K + ahead), ...);
+                   const Use step[] = {uses[i + K]...};
+                   (note_use(infos[step[K].slot], clock, step[K].times), ...);
+                 });
       });
 }
 

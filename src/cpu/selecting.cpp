@@ -117,7 +117,7 @@ class Deduplication {
 }  // namespace
 
 void Queue::record(std::span<const Deduplicate> jobs) {
-  const Tasks pieces(*this, jobs, [](const Deduplicate& job) {
+  const Tasks pieces = dealers(*this, jobs, [](const Deduplicate& job) {
     return (job.count.most / 2) + (2 * job.most_taken);
   });
   const TaskMemory<std::uint32_t> cells(*this, pieces.most_workers(),

@@ -23,8 +23,8 @@ constexpr Plan plan_for(Operation operation, std::size_t dim) {
   return {
       .dim = dim,
       .one_strip = std::has_single_bit(dim),
-      .prefetch = std::clamp<std::size_t>(96 / (lines * streams), 2, 48),
-      .block = std::max<std::size_t>(4096 / dim, 1),
+      .prefetch = std::clamp<std::size_t>(192 / (lines * streams), 2, 96),
+      .block = std::max<std::size_t>((operation == Operation::update ? 1024 : 4096) / dim, 1),
   };
 }
 

@@ -5,8 +5,8 @@
 namespace keyrow::cpu::KEYROW_TARGET {
 namespace {
 
-constexpr std::size_t block = 512;
-constexpr std::size_t ahead = 32;
+constexpr std::size_t block = 2048;
+constexpr std::size_t ahead = 64;  // In a skewed batch, only a third of these miss the cache.
 
 // A bit for each entry that holds the key. That may be a free entry, after all those in use.
 KEYROW_INLINE unsigned entries_with(const Bucket& bucket, Key key) {
@@ -64,15 +64,15 @@ KEYROW_INLINE Slot follow(const Buckets& buckets, std::size_t at, Key key) {
   }
 }
 
-// Calls visit(i, home) for any number of keys.
+// Calls visit(item, home) for any number of keys.
 template <class Visit>
-KEYROW_INLINE void each_key(const Buckets& buckets, const Key* keys, std::size_t count,
+KEYROW_INLINE void each_key(const Buckets& buckets, const KeyItem* items, std::size_t count,
                             const Visit& visit) {
   for (std::size_t start = 0; start < count; start += block) {
     each_home(
         buckets, std::min(block, count - start),
-        [&](std::size_t i) KEYROW_LAMBDA { return keys[start + i]; },
-        [&](std::size_t i, std::size_t home) KEYROW_LAMBDA { visit(start + i, home); });
+        [&](std::size_t i) KEYROW_LAMBDA { return Key{items[start + i].key}; },
+        [&](std::size_t i, std::size_t home) KEYROW_LAMBDA { visit(items[start + i], home); });
   }
 }
 
@@ -113,19 +113,19 @@ std::size_t find(const Buckets& index, const Key* keys, std::size_t count, Slot*
   return absent;
 }
 
-void insert(const Buckets& index, const Key* keys, std::size_t count, const Slot* slots) {
+void insert(const Buckets& index, const KeyItem* items, std::size_t count) {
   const Buckets buckets = index;
-  each_key(buckets, keys, count, [&](std::size_t i, std::size_t home) KEYROW_LAMBDA {
-    buckets.place(home, keys[i], slots[i]);
+  each_key(buckets, items, count, [&](KeyItem item, std::size_t home) KEYROW_LAMBDA {
+    buckets.place(home, item.key, item.number);
   });
 }
 
-void erase(const Buckets& index, const Key* keys, std::size_t count) {
+void erase(const Buckets& index, const KeyItem* items, std::size_t count) {
   const Buckets buckets = index;
-  each_key(buckets, keys, count, [&](std::size_t i, std::size_t at) KEYROW_LAMBDA {
+  each_key(buckets, items, count, [&](KeyItem item, std::size_t at) KEYROW_LAMBDA {
     for (;; at = buckets.next(at)) {
       Bucket& bucket = buckets.at[at];
-      const unsigned entry = std::countr_zero(entries_with(bucket, keys[i]));
+      const unsigned entry = std::countr_zero(entries_with(bucket, item.key));
       if (entry < bucket.used) return bucket.remove(entry);
       --bucket.passed;
     }

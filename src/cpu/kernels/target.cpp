@@ -8,6 +8,7 @@ const Kernels KEYROW_KERNELS = {
     .find = KEYROW_TARGET::find,
     .insert = KEYROW_TARGET::insert,
     .erase = KEYROW_TARGET::erase,
+    .sort_dense = KEYROW_TARGET::sort_dense,
     .copy = KEYROW_TARGET::copy,
     .fill = KEYROW_TARGET::fill,
     .sum = KEYROW_TARGET::sum,

@@ -15,6 +15,7 @@ namespace keyrow::cpu::KEYROW_TARGET {
 std::remove_pointer_t<decltype(Kernels::find)> find;
 std::remove_pointer_t<decltype(Kernels::insert)> insert;
 std::remove_pointer_t<decltype(Kernels::erase)> erase;
+std::remove_pointer_t<decltype(Kernels::sort_dense)> sort_dense;
 std::remove_pointer_t<decltype(Kernels::copy)> copy;
 std::remove_pointer_t<decltype(Kernels::fill)> fill;
 std::remove_pointer_t<decltype(Kernels::sum)> sum;
