@@ -27,6 +27,7 @@ auto watched(nb::handle report, const auto& call) {
     done = bytes;
     if (stop) throw std::runtime_error("stopped");
   };
+  follow_threads();
   auto result = std::async(std::launch::async, [&, threads = omp_get_max_threads()] {
     omp_set_num_threads(threads);
     return call(progress);

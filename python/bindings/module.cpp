@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "keyrow/runtime.h"
+#include "streams.h"
 #include "table/checks.h"
 
 NB_MODULE(_core, module) {
@@ -11,7 +12,10 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   module.def("set_num_threads", keyrow::set_num_threads);
   module.def("check_batch", &keyrow::check_batch);
-  module.def("num_threads", keyrow::num_threads);
+  module.def("num_threads", [] {
+    keyrow::python::follow_threads();
+    return keyrow::num_threads();
+  });
   module.def("instruction_set", keyrow::instruction_set);
   module.def("gpu_names", keyrow::gpu_names);
   keyrow::python::bind_settings(module);

@@ -1,4 +1,4 @@
-// Releases the GIL, and sends work on a GPU to the stream that the tensors' library is using.
+// Releases the GIL, and has a call use the GPU stream and the threads that PyTorch is using.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -18,8 +18,13 @@ void follow_streams(Device device, const DLPackExchangeAPI* library);
 // Needs the GIL.
 std::forward_list<OnStream> current_streams();
 
+// OpenMP's thread count is a setting of each thread, which PyTorch makes only at that thread's
+// first parallel operation. This has it do so now. Needs the GIL.
+void follow_threads();
+
 template <class F>
 auto without_gil(const F& call) {
+  follow_threads();
   const auto streams = current_streams();
   const nanobind::gil_scoped_release released;
   return call();

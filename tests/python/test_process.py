@@ -31,9 +31,9 @@ def test_training_does_not_import_the_fuser():
         for run in (module, torch.compile(module, backend="eager", fullgraph=True)):
             run(torch.arange(3)).sum().backward()
         keyrow.optim.SGD(module.parameters()).step()
-        print(module.table.step_count, [name for name in sys.modules if "keyrow.fuse" in name])
+        print(module.table.step_count, "keyrow.fuse" in sys.modules)
     """
-    assert run_python(code) == "1 []\n"
+    assert run_python(code) == "1 False\n"
 
 
 def test_one_module_has_all_uses_of_pytorchs_private_names():
@@ -117,6 +117,28 @@ except MemoryError:
     assert run_python(LIMIT_ADDRESS_SPACE + code) == "8 100000\n"
 
 
+def test_a_step_that_runs_out_of_memory_in_a_later_table_changes_no_table():
+    code = """
+import torch
+torch.set_num_threads(1)
+tables = [keyrow.nn.Embedding(dim, init=keyrow.Constant(1)) for dim in (2, 1024)]
+tables[1].table.lookup(np.arange(30_000))
+def step(optimizer):
+    sum(table(torch.arange(3)).sum() for table in tables).backward()
+    optimizer.step()
+handles = [table.weight for table in tables]
+step(keyrow.optim.SGD(handles, lr=0.5))
+second = keyrow.optim.AdamW(handles, amsgrad=True)
+allow(32 << 20)
+try:
+    step(second)
+except MemoryError:
+    for each in (module.table for module in tables):
+        print(each.step_count, each.optimizer.kind, each.lookup([1])[0, 0])
+"""
+    assert run_python(LIMIT_ADDRESS_SPACE + code) == "1 sgd 0.5\n" * 2
+
+
 def test_growth_peaks_under_96_extra_bytes_a_row():
     # One row past a doubling of the index is the worst moment.
     code = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
@@ -170,6 +192,36 @@ def test_a_child_forked_after_training_trains_and_saves_as_its_parent_does(tmp_p
     """
     assert run_python(code, tmp_path) == "0\n"
     assert (tmp_path / "child").read_bytes() == (tmp_path / "parent").read_bytes()
+
+
+def test_a_child_that_was_forked_after_pytorch_ran_threads_may_import_keyrow():
+    code = """
+        import os, signal, torch
+        torch.set_num_threads(2)
+        torch.ones(1 << 22).sin()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            import numpy as np, keyrow
+            os._exit(len(keyrow.Table(16).lookup(np.arange(200_000))) != 200_000)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(code) == "0\n"
+
+
+def test_a_new_thread_keeps_to_pytorchs_number_of_threads():
+    code = """
+        import os, numpy as np, torch, keyrow
+        from concurrent.futures import ThreadPoolExecutor
+        torch.set_num_threads(1)
+        def threads_started():
+            before = len(os.listdir("/proc/self/task"))
+            keyrow.Table(16).lookup(np.arange(200_000))
+            return len(os.listdir("/proc/self/task")) - before
+        for call in (keyrow.get_num_threads, threads_started):
+            with ThreadPoolExecutor(1) as pool:
+                print(pool.submit(call).result())
+    """
+    assert run_python(code, OMP_NUM_THREADS="4") == "1\n0\n"
 
 
 def test_an_interrupted_call_happens_wholly_or_not_at_all(tmp_path):
