@@ -33,7 +33,7 @@ std::uint32_t hash(Key key);
 Buckets to_buckets(const Table& table, std::size_t bucket_count);
 
 // With moments, the optimizer must be AdamW, and if none is given it is the default one. The step
-// count is then worked out from the powers, unless it is given.
+// count is then worked out from the powers, unless it is given. Only amsgrad reads max_v.
 Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions options = {},
                    std::optional<std::uint64_t> step_count = std::nullopt);
 

@@ -51,6 +51,7 @@ def from_buckets(
 
     `m`, `v` and `max_v` are `[bucket_count, dim]`. With them the optimizer is AdamW, with default
     settings unless one is given, and its step count comes from the powers or from `step_count`.
+    `max_v` is read only if that optimizer has amsgrad.
     """
     dim = as_count(dim, "dim")
     image = np.frombuffer(image, np.uint8) if isinstance(image, bytes) else np.asarray(image)

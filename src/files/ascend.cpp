@@ -151,7 +151,8 @@ Table from_buckets(const BucketsView& buckets, std::size_t dim, TableOptions opt
   const std::array moments{buckets.m, buckets.v, buckets.max_v};
   std::size_t slots = 0;
   if (!std::ranges::all_of(moments, &View<float>::empty)) {
-    if (!options.optimizer) options.optimizer = AdamW{.amsgrad = !buckets.max_v.empty()};
+    // Ascend passes max_v even without amsgrad, so its presence tells nothing.
+    if (!options.optimizer) options.optimizer = AdamW{};
     const AdamW* const adamw = adamw_of(options);
     if (adamw == nullptr) fail("m and v need the optimizer AdamW");
     slots = adamw->amsgrad ? 3 : 2;

@@ -60,7 +60,9 @@ def test_training_goes_on_after_a_round_trip(dim, amsgrad):
     out = to_buckets(table, 2 * len(table) + 1)
     assert out.beta2_power == pytest.approx(0.999**12)
     powers = np.float32([[out.beta1_power], [out.beta2_power]])
-    back = from_buckets(out.image.tobytes(), dim, out.m, out.v, out.max_v, *powers)
+    # Ascend passes max_v even without amsgrad.
+    max_v, options = (out.max_v, {"optimizer": table.optimizer}) if amsgrad else (out.v + 1, {})
+    back = from_buckets(out.image.tobytes(), dim, out.m, out.v, max_v, *powers, **options)
     assert contents(train(back, range(12, 15))) == contents(train(table, range(12, 15)))
 
 
