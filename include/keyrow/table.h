@@ -139,6 +139,9 @@ class Table {
   // It takes little memory beyond its own.
   [[nodiscard]] Table copy(const CopyOptions& options = {}) const;
 
+  // Makes the table as one loaded with read_only is, for good. No other call may run meanwhile.
+  void make_read_only();
+
   // Makes `init` and `seed` those of later rows, and draws each present row again from them.
   void reinitialize(const Initializer& init, std::uint64_t seed);
 

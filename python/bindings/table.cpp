@@ -100,6 +100,7 @@ void bind_table(nb::module_& module) {
   table.def("__init__", construct)
       .def("dim", &Table::dim)
       .def("read_only", &Table::read_only)
+      .def("make_read_only", &Table::make_read_only)
       .def("options",
            [](const Table& self) {
              return from_options(without_gil([&] { return self.options(); }));

@@ -44,6 +44,8 @@ Device Table::device() const { return core_->device; }
 
 bool Table::read_only() const { return core_->read_only; }
 
+void Table::make_read_only() { core_->read_only = true; }
+
 TableOptions Table::options() const {
   const std::shared_lock reading(core_->lock);
   return core_->store->options;
