@@ -14,7 +14,8 @@
 
 namespace keyrow {
 
-inline constexpr std::uint64_t checkpoint_version = 1;
+// The latest format. A file is written in the earliest one that can hold its table.
+inline constexpr std::uint64_t checkpoint_version = 2;
 
 // Hears of the bytes of one file done so far, from one thread at a time. It may throw to stop the
 // call, and must not use the table.

@@ -10,7 +10,8 @@ from keyrow._arrays import Array, as_floats, as_integers, as_vector, on_host, un
 from keyrow._options import Options, as_device
 from keyrow._progress import Path, progress
 from keyrow._rows import Rows
-from keyrow._settings import Initializer, Optimizer, as_optimizer
+from keyrow._settings import Ftrl, Initializer, Optimizer, as_optimizer
+from keyrow._upgrade import VERSION, upgraded_ftrl_state
 
 LOADED = "loaded"
 """In place of a trainer: the optimizer state came from outside, for the next one to go on with."""
@@ -235,7 +236,7 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         self._check_whole()
         about = {"dim": self._dim, "options": vars(self.options), "trainer": self._trainer}
-        about["read_only"] = self.read_only
+        about |= {"version": VERSION, "read_only": self.read_only}
         if self._device != "cpu" and self._handle and (handle := self._handle()) is not None:
             about["on_device"] = handle.new_zeros(1)  # The `map_location` of `torch.load` moves it.
         return about | self._native.export(None, True, True)
@@ -245,6 +246,8 @@ class Table:
         Table.__init__(self, saved["dim"], **saved["options"] | mapped)
         self._take(saved, self.options, evict=True)
         self._trainer = saved["trainer"]
+        if saved.get("read_only"):
+            self._native.make_read_only()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         self._check_whole()
@@ -306,6 +309,8 @@ class Table:
         self._replace(entries, options.seed, evict)
         if options.optimizer:
             keys, state = entries["keys"], entries["state"]
+            if isinstance(options.optimizer, Ftrl) and entries.get("version", 1) == 1:
+                state = upgraded_ftrl_state(state, options.optimizer.lr)
             if len(self) < len(keys):  # State would bring an evicted key back.
                 kept = self.contains(keys)
                 keys, state = keys[kept], state[kept]

@@ -53,7 +53,8 @@ Document entries_of(const Layout& layout) {
 std::string checksum_name(const Tensor& tensor) { return std::string(tensor.name) + "_checksum"; }
 
 CheckpointInfo info_of(const Json& json, const Json& metadata) {
-  CheckpointInfo info{.link = {.chain = number_in(metadata, "chain", 16),
+  CheckpointInfo info{.version = number_in(metadata, "keyrow_version", 10),
+                      .link = {.chain = number_in(metadata, "chain", 16),
                                .sequence = number_in(metadata, "sequence", 10),
                                .id = number_in(metadata, "id", 16)},
                       .dim = number_in(metadata, "dim", 10),
@@ -108,10 +109,14 @@ std::string text_of(const InputFile& file) {
 
 }  // namespace
 
+const Ftrl* ftrl_of(const TableOptions& options) {
+  return options.optimizer ? std::get_if<Ftrl>(&*options.optimizer) : nullptr;
+}
+
 std::string encode(const CheckpointInfo& info, const Layout& layout) {
   Document document = entries_of(layout);
   Json& metadata = document.json["__metadata__"] = Json::object();
-  metadata["keyrow_version"] = std::to_string(info.version);
+  metadata["keyrow_version"] = ftrl_of(info.options) != nullptr ? "2" : "1";
   metadata["header_checksum"] = hex(0);
   metadata["chain"] = hex(info.link.chain);
   metadata["sequence"] = std::to_string(info.link.sequence);
@@ -140,8 +145,8 @@ Header decode(const InputFile& file) {
   if (!json.contains(version)) {
     fail("{:?} is not a keyrow checkpoint, or its header is damaged", file.path().string());
   }
-  if (json[version] != Json(std::to_string(checkpoint_version))) {
-    fail("{:?} has format version {}, and this keyrow reads version {}; upgrade keyrow",
+  if (json[version] != Json("1") && json[version] != Json("2")) {
+    fail("{:?} has format version {}, and this keyrow reads up to version {}; upgrade keyrow",
          file.path().string(), json[version].dump(), checkpoint_version);
   }
 

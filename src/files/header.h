@@ -20,4 +20,7 @@ std::string encode(const CheckpointInfo& info, const Layout& layout);
 // Checks the header against its checksum and the file's size. It reads at most 64 KiB.
 Header decode(const InputFile& file);
 
+// The table's optimizer if it is FTRL, whose state is all that differs between versions 1 and 2.
+const Ftrl* ftrl_of(const TableOptions& options);
+
 }  // namespace keyrow::checkpoint

@@ -6,6 +6,7 @@
 #include "table/checks.h"
 #include "table/core.h"
 #include "table/settings.h"
+#include "table/stored_state.h"
 
 namespace keyrow {
 namespace checkpoint {
@@ -32,6 +33,10 @@ class Reader {
       place(start, room, [&](std::span<std::byte> bytes) {
         file_.read(header_.size + tensor.offset + start, bytes);
         checksum += digest(bytes, block);
+        if (const Ftrl* const ftrl = ftrl_of(info().options);
+            ftrl != nullptr && column == state && info().version == 1) {
+          upgrade_ftrl(bytes, info().dim, *ftrl, info().options.state_dtype);
+        }
       });
       return room.size();
     });

@@ -7,6 +7,7 @@
 
 #include "runtime/error.h"
 #include "table/fields.h"
+#include "table/formulas/rounding.h"
 
 namespace keyrow {
 namespace {
@@ -108,9 +109,11 @@ Step formula(const Settings& adagrad, double t) {
 }
 
 Step formula(const Ftrl& ftrl, double) {
-  return FtrlStep{.rate = narrow(ftrl.maximize ? -ftrl.lr : ftrl.lr),
+  return FtrlStep{.sign = ftrl.maximize ? -1.0F : 1.0F,
+                  .lr = narrow(ftrl.lr),
+                  .inverse_lr = narrow(1 / std::max(ftrl.lr, FtrlStep::least_lr)),
                   .initial = narrow(ftrl.initial_accumulator_value),
-                  .threshold = narrow(ftrl.lr * ftrl.l1),
+                  .l1 = narrow(ftrl.l1),
                   .damping = narrow(ftrl.beta + (ftrl.lr * ftrl.l2))};
 }
 
@@ -129,7 +132,8 @@ void validate(std::size_t dim, const TableOptions& options) {
   validate(options.init);
   if (options.dtype == Dtype::float16) {
     const auto check_fit = [](const char* name, double value) {
-      if (std::abs(value) > 65504) fail("{} must fit in float16, and reaches {:g}", name, value);
+      if (std::abs(value) > largest_float16)
+        fail("{} must fit in float16, and reaches {:g}", name, value);
     };
     check_fit("default", options.default_value);
     check_fit("init", std::visit([](const auto& init) { return reach(init); }, options.init));

@@ -250,8 +250,8 @@ def test_foreign_files_are_named_as_such(chain):
 
 def test_a_later_version_asks_for_an_upgrade(chain):
     assert len(keyrow.Table.load(rewrite_header("base", lambda header: None))) > 0
-    later = rewrite_header("base", lambda h: h["__metadata__"].update(keyrow_version="2"))
-    with pytest.raises(ValueError, match=r'version "2".*upgrade'):
+    later = rewrite_header("base", lambda h: h["__metadata__"].update(keyrow_version="3"))
+    with pytest.raises(ValueError, match=r'version "3".*upgrade'):
         keyrow.Table.load(later)
 
 

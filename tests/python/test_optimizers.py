@@ -109,6 +109,56 @@ def test_ftrl_zeroes_weak_weights_and_leaves_those_without_a_gradient():
     assert table.lookup([1])[0] == pytest.approx([0, -0.07, 0.01])
 
 
+@pytest.mark.parametrize("lr", [0.01, 0, 1])
+def test_a_new_learning_rate_keeps_ftrls_zeros_and_what_it_learned(lr):
+    keys = torch.arange(100)
+    module = keyrow.nn.Embedding(50, init=keyrow.Constant(0))
+    dense = torch.zeros(100, 50, requires_grad=True)
+    exact = dense.detach().double()
+    ours = keyrow.optim.Ftrl([module.weight, dense], lr=0.1, l1=20)
+    theirs = Ftrl([exact], 0.1, 20, 0, 0, 0, maximize=False)
+    for step in range(101):
+        if step == 100:
+            learned, ours.param_groups[0]["lr"] = exact.clone(), lr
+        exact.grad = torch.randn(100, 50, dtype=torch.float64)
+        (module(keys) + dense).backward(exact.grad.float())
+        ours.step()
+        ours.zero_grad()
+        theirs.step()
+    for rows in (module(keys), dense):
+        assert ((rows == 0) != (exact == 0)).float().mean() < 0.015
+        assert (rows == 0).float().mean() > 0.93
+        assert (rows - learned).abs().max() < lr / 2 + 1e-5  # A step is about lr g / sqrt(100).
+
+
+@pytest.mark.parametrize("dim", [3, 64])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("name", "_", "settings"), CASES)
+def test_float16_state_saturates(name, _, settings, dtype, dim):
+    optimizer = getattr(keyrow, name)(lr=1e-4, **settings)
+    table = keyrow.Table(dim, dtype=dtype, state_dtype="float16", optimizer=optimizer)
+    table.lookup([1, 2])
+    for size in (1e7, 1.0, 1.0):
+        table.apply([1, 2], np.full((2, dim), size) * [[1], [-1]])
+        rows = table.export()
+        assert all(np.isfinite(array).all() for array in (rows.values, *rows.state.values()))
+
+
+def test_restored_float16_state_saturates():
+    table = keyrow.Table(1, state_dtype="float16", optimizer=keyrow.AdamW())
+    table.restore(keyrow.Rows([1], [[0.0]], {"m": [[-1e7]], "v": [[1e14]]}))
+    state = table.export().state
+    assert (state["m"].item(), state["v"].item()) == (-65504, 65504**2)
+
+
+def test_ftrl_goes_on_from_an_assigned_row():
+    table = keyrow.Table(1, optimizer=keyrow.Ftrl(lr=0.1))
+    for value in (0.0, 5.0):
+        table.assign([1], [[value]])
+        table.apply([1], [[1.0]])
+    assert table.lookup([1]).item() == pytest.approx(5 - 0.1 / 2**0.5)
+
+
 def test_an_optimizer_cannot_turn_into_another_after_a_step():
     table = keyrow.Table(3, optimizer=keyrow.SGD())
     table.optimizer = keyrow.AdamW()

@@ -14,13 +14,13 @@ from keyrow._options import Options
 from keyrow._progress import Path as AnyPath
 from keyrow._table import LOADED, Table
 from keyrow._torch import unwrapped
+from keyrow._upgrade import VERSION
 from keyrow.distributed._parallelize import table_modules
 from keyrow.distributed._storage import Reader, write
 from keyrow.nn._shard import Shard, without_tables
 
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
 
-_VERSION = 1
 _WHOLE = Shard(0, 1)
 
 
@@ -39,7 +39,7 @@ def save(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
 
     with without_tables():
         common = {
-            "version": _VERSION,
+            "version": VERSION,
             "ranks": shard.ranks,
             "model": model.state_dict(),
             "optimizers": [each.state_dict() for each in _listed(optimizer)],
@@ -71,7 +71,7 @@ def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
         raise FileNotFoundError(f"{folder} holds no checkpoint of keyrow.distributed.save")
     reader = Reader(whole[max(whole)])
     common = reader.read("common")
-    if common["version"] != _VERSION:
+    if common["version"] > VERSION:
         raise ValueError(f"{folder} has format version {common['version']}; upgrade keyrow")
 
     model, optimizers = unwrapped(model), _listed(optimizer)
@@ -88,15 +88,15 @@ def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
         for each, state in zip(optimizers, common["optimizers"], strict=False):
             each.load_state_dict(state)
     for name, table in tables.items():
-        _load_table(reader, name, common["ranks"], table)
+        _load_table(reader, name, common, table)
 
 
 def _contents(table: Table) -> dict[str, Any]:
     return table._native.export(None, True, True) | {"options": table._native.options()}
 
 
-def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> None:
-    shard = table._shard or _WHOLE
+def _load_table(reader: Reader, name: str, common: dict[str, Any], table: Table) -> None:
+    shard, saved_ranks = table._shard or _WHOLE, common["ranks"]
     # Ranks own ranges of one hash, so only the saved shards that overlap this range are read.
     first = shard.rank * saved_ranks // shard.ranks
     end = -(-(shard.rank + 1) * saved_ranks // shard.ranks)
@@ -110,6 +110,7 @@ def _load_table(reader: Reader, name: str, saved_ranks: int, table: Table) -> No
         for key, value in pieces[0].items()
     }
     entries["clock"] = max(piece["clock"] for piece in pieces)
+    entries["version"] = common["version"]
     saved = Options.from_native(entries["options"])
     del pieces
 

@@ -35,8 +35,8 @@ class TableOptimizer(torch.optim.Optimizer):
 
     _latest: tuple[list[Any], Optimizer] | None = None  # Checking settings slows a small step.
 
-    def __init__(self, params: ParamsT, settings: tuple[Any, ...], **for_dense: Any) -> None:
-        super().__init__(params, dict(zip(_names(self._kind), settings, strict=True)) | for_dense)
+    def __init__(self, params: ParamsT, settings: tuple[Any, ...], **others: Any) -> None:
+        super().__init__(params, dict(zip(_names(self._kind), settings, strict=True)) | others)
 
     def _pick(self, group: Group, *more: str) -> dict[str, Any]:
         return {name: group[name] for name in (*_names(self._kind), *more)}
@@ -144,7 +144,9 @@ class TableOptimizer(torch.optim.Optimizer):
                 self._claim(handle, table)
             if self._owns(handle, table):
                 entries = table._native.export(None, False, True)
-                arrays = {"step": entries["step_count"]} | {n: entries[n] for n in ("keys", "state")}
+                arrays = {"step": entries["step_count"]} | {
+                    n: entries[n] for n in ("keys", "state")
+                }
                 saved["state"][number] = snapshots(table, arrays)
         return saved
 

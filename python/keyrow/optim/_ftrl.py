@@ -1,10 +1,14 @@
 """FTRL-Proximal for tables and dense parameters together."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from keyrow import _settings
+from keyrow._upgrade import LEAST_LR, VERSION, upgraded_ftrl_state, upgraded_z
 from keyrow.optim._base import Group, TableOptimizer, gradients
 
 
@@ -27,17 +31,39 @@ class Ftrl(TableOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, (lr, l1, l2, beta, initial_accumulator_value, maximize))
+        settings = (lr, l1, l2, beta, initial_accumulator_value, maximize)
+        super().__init__(params, settings, version=VERSION)
 
     def _step_dense(self, group: Group, parameters: list[Tensor]) -> None:
-        lr, initial = float(group["lr"]), group["initial_accumulator_value"]
+        lr, l1, initial = float(group["lr"]), group["l1"], group["initial_accumulator_value"]
         for parameter, grad in zip(parameters, gradients(parameters), strict=True):
             state = self.state[parameter]
             if not state:
                 state.update(z=torch.zeros_like(parameter), n=torch.zeros_like(parameter))
-            before = (state["n"] + initial).sqrt()
+            first = state["n"] == 0
             after = (state["n"].addcmul_(grad, grad) + initial).sqrt()
-            state["z"] += (-lr if group["maximize"] else lr) * grad + (before - after) * parameter
-            shrunk = -torch.nn.functional.softshrink(state["z"], lr * group["l1"])
             scale = after + (group["beta"] + lr * group["l2"])
+            pull = parameter * torch.where(first, after - math.sqrt(initial), scale)
+            evidence = state["z"].clamp(-l1, l1) + (-grad if group["maximize"] else grad)
+            state["z"] = evidence - pull / max(lr, LEAST_LR)
+            shrunk = torch.nn.functional.softshrink(pull - lr * evidence, lr * l1)
             parameter.copy_(torch.where(scale == 0, parameter, shrunk / scale))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Load a saved state, before or after the model's."""
+        states = dict(state_dict["state"])
+        for number, _, _, group in self._tables(state_dict):
+            if "version" not in group and "state" in (saved := states.get(number, {})):
+                states[number] = saved | {"state": upgraded_ftrl_state(saved["state"], group["lr"])}
+        super().load_state_dict(state_dict | {"state": states})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Upgrade the dense parameters' state. PyTorch calls this for a state dict too."""
+        super().__setstate__(state)
+        self.defaults["version"] = VERSION
+        for group in self.param_groups:
+            if "version" not in group:
+                group["version"] = VERSION
+                for own in (self.state.get(parameter, {}) for parameter in group["params"]):
+                    if "z" in own:
+                        own["z"] = upgraded_z(own["z"], group["lr"])

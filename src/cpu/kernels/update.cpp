@@ -18,6 +18,7 @@ struct State : Array {
   KEYROW_INLINE void write(std::size_t at, Strip<N> x,
                            const reg::basic_reg<std::uint32_t, N>& noise) const {
     if (Squared && !this->is(wide)) x = stored_root(x, this->is(Dtype::float16));
+    if (!Squared && this->is(Dtype::float16)) x = saturated(x);
     this->store(at, x, noise);
   }
 };

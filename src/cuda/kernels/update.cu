@@ -56,8 +56,9 @@ KEYROW_DEVICE void run(const StepRows<Formula> k, const Grid grid) {
       unrolled<slots>([&](int s) { own[s] = state[s].at[j] * (is_root(s) ? state[s].at[j] : 1); });
       formula(value, own, Float(g.at[j]));
       unrolled<slots>([&](int s) {
-        state[s].at[j] =
-            (is_root(s) ? stored_root(own[s], to.state.dtype == Dtype::float16) : own[s]).value;
+        const bool float16 = to.state.dtype == Dtype::float16;
+        if (!is_root(s) && float16) own[s] = saturated(own[s]);
+        state[s].at[j] = (is_root(s) ? stored_root(own[s], float16) : own[s]).value;
       });
       w.at[j] = value.value;
     });

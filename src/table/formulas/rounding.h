@@ -28,13 +28,23 @@ KEYROW_SHARED V with_plain_nans(const V& x) {
   return select(x == x, x, __builtin_nanf(""));  // NOLINT(misc-redundant-expression)
 }
 
+inline constexpr float largest_float16 = 65504;
+
+// State in float16 stops at its largest value, because infinite state would make the row NaN.
+template <class V>
+KEYROW_SHARED V saturated(const V& x) {
+  return min(max(x, -largest_float16), +largest_float16);
+}
+
 // Of a squared slot, 16 bits hold the root: float16 would flush the square of a typical gradient.
 template <class V>
 KEYROW_SHARED V stored_root(const V& square, bool float16) {
   const V root = sqrt(square);
+  if (!float16) return root;
   // A root rounded to zero beside a moment rounded up would make a huge step.
-  constexpr std::uint32_t least = 0x33800000;  // 2^-24
-  return float16 ? bit_cast<float>(max(bit_cast<std::uint32_t>(root), least)) : root;
+  constexpr std::uint32_t least = 0x33800000;    // 2^-24
+  constexpr std::uint32_t largest = 0x477FE000;  // 65504
+  return bit_cast<float>(min(max(bit_cast<std::uint32_t>(root), least), largest));
 }
 
 // The bfloat16's bits are the high half.

@@ -50,12 +50,15 @@ void step(const auto& o, double t, Doubles d, Doubles& w, Doubles& sums) {
 void step(const Ftrl& o, double, const Doubles& g, Doubles& w, Doubles& state) {
   for (std::size_t c = 0; c < w.size(); ++c) {
     double& n = state[w.size() + c];
-    const double before = std::sqrt(n + o.initial_accumulator_value);
+    double& z = state[c];
+    const auto root = [&] { return std::sqrt(n + o.initial_accumulator_value); };
+    const auto scale = [&] { return ((root() + o.beta) / o.lr) + o.l2; };
+    z = std::clamp(z, -o.l1, o.l1) - (n == 0 ? 0 : w[c] * scale());
+    // The rest is the paper's step.
+    const double before = root();
     n += g[c] * g[c];
-    const double after = std::sqrt(n + o.initial_accumulator_value);
-    const double z = state[c] += (o.lr * g[c]) - ((after - before) * w[c]);
-    w[c] = -std::copysign(std::max(std::abs(z) - (o.lr * o.l1), 0.0), z) /
-           (after + o.beta + (o.lr * o.l2));
+    z += g[c] - ((root() - before) / o.lr * w[c]);
+    w[c] = -std::copysign(std::max(std::abs(z) - o.l1, 0.0), z) / scale();
   }
 }
 
