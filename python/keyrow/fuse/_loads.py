@@ -66,6 +66,12 @@ def gather(
     return values
 
 
+def _to_the_end(b: Builder, offsets: Tensor, size: Any) -> Value:
+    """Raise the last offset to `size`. One past it stays, for the kernel's check to find."""
+    is_last = apply("eq", apply("add", b.graph.iota(b[offsets].shape[0]), 1), b[offsets.shape[0]])
+    return apply("where", is_last, apply("maximum", b[offsets], b[size]), b[offsets])
+
+
 def embedding_bag(
     b: Builder,
     input: Tensor,
@@ -85,12 +91,24 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = apply("mul", rows, b[per_sample_weights].unsqueeze(-1))
     require(offsets is not None or not statically_known_true(input.shape[1] == 0))
-    bags = b.dim(offsets.shape[0] - 1) if offsets is not None and include_last_offset else None
+    starts = None if offsets is None else b[offsets]
+    bags = None if starts is None else starts.shape[0]
+    if offsets is not None and include_last_offset:
+        bags = b.dim(offsets.shape[0] - 1)
+        # PyTorch runs the last bag to the input's end. Only its CPU's quick sum stops at the last
+        # offset, and a mean there still counts the other keys, and gives them a gradient.
+        stops = weight.is_cpu and mode != "max" and padding_idx is None
+        if stops and mode == "mean":
+            last = b[offsets].reduce("max", [0], False)
+            inside = apply("lt", b.graph.iota(b[input].shape[0]), last).unsqueeze(-1)
+            rows = apply("where", inside, rows, apply("sub", rows, apply("detach", rows)))
+        if not stops or mode == "mean":
+            starts = _to_the_end(b, offsets, input.shape[0])
 
     def pool(op: str, x: Value) -> Value:
-        if offsets is None:
+        if starts is None or bags is None:
             return x.reduce(op, [1], False)
-        return x.reduce_bags(op, b[offsets], b[offsets].shape[0] if bags is None else bags)
+        return x.reduce_bags(op, starts, bags)
 
     op = "first_max" if mode == "max" else mode
     if padding_idx is None:

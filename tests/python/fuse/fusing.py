@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 # gpu_tensors.py changes these.
 TEMPLATES = ("simd", "staged")
-ON_PRETEND_GPU = False
+ON_EMULATOR = False
 
 
 def fused(fn, template="cheapest", **options):

@@ -111,6 +111,21 @@ def test_bad_offsets_raise(offsets):
         compiled(torch.randn(5, 8), torch.arange(5), torch.tensor(offsets))
 
 
+@pytest.mark.parametrize("padding_idx", [None, 1])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_last_offset_short_of_the_input(mode, padding_idx):
+    def pool(table, ids, offsets):
+        options = {"mode": mode, "include_last_offset": True, "padding_idx": padding_idx}
+        return functional.embedding_bag(ids, table, offsets, **options)
+
+    compiled, table = fused(pool), torch.randn(9, 8, requires_grad=True)
+    for offsets in ([0, 2, 7], [0, 2, 4], [0, 2, 2]):
+        args = (table, torch.arange(7), torch.tensor(offsets))
+        torch.testing.assert_close(results(compiled, args), results(pool, args))
+    with pytest.raises(ValueError, match="offsets must"):
+        compiled(table, torch.arange(7), torch.tensor([0, 2, 8]))
+
+
 def test_a_zero_divisor_raises():
     with pytest.raises(ZeroDivisionError):
         fused(lambda t, i, n: t[i % n])(torch.randn(5, 8), torch.arange(5), torch.tensor(0))

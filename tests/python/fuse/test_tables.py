@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from fusing import ON_PRETEND_GPU, TEMPLATES
+from fusing import ON_EMULATOR, TEMPLATES
 from torch.utils.checkpoint import checkpoint
 
 import keyrow
@@ -46,7 +46,7 @@ def assert_trains_alike(model, compile_, sizes=(6, 6, 6)):
         batches = [batch(size), batch(size)]
         for (run, module), optimizer in zip(runs, optimizers, strict=True):
             sum(run(*ids).square().mean() for ids in batches).backward()
-            if not ON_PRETEND_GPU:  # There PyTorch would scale a copy of the gradient.
+            if not ON_EMULATOR:  # There PyTorch would scale a copy of the gradient.
                 torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
             optimizer.step()
             optimizer.zero_grad()
