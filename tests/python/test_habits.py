@@ -46,6 +46,10 @@ def test_max_norm_shortens_the_rows_that_are_read(kind, options, norm):
     assert rows.counters[rows.keys.argsort()].tolist() == [3, 3, 3, 9, 0, 0]
 
 
+def test_max_norm_shortens_the_padding_row():
+    assert_steps_alike(*pair("Embedding", torch.randn(5, 4) * 9, max_norm=1, padding_idx=3), IDS)
+
+
 def test_max_norm_shortens_a_new_row_and_gives_an_absent_key_none():
     module = keyrow.nn.Embedding(4, max_norm=1, init=keyrow.Constant(3), default=2)
     assert_close(module(IDS), torch.full((2, 3, 4), 0.5))
@@ -58,7 +62,10 @@ def test_scale_grad_by_freq(padding_idx):
     weight, options = torch.randn(5, 4), {"padding_idx": padding_idx, "scale_grad_by_freq": True}
     assert_steps_alike(*pair("Embedding", weight, **options), IDS)
     # PyTorch's EmbeddingBag takes another key's count on a CPU, so its Embedding is the reference.
-    ours, theirs = pair("EmbeddingBag", weight, **options)[0], pair("Embedding", weight, **options)[1]
+    ours, theirs = (
+        pair("EmbeddingBag", weight, **options)[0],
+        pair("Embedding", weight, **options)[1],
+    )
     real = (padding_idx != IDS)[..., None] if padding_idx is not None else torch.ones(2, 3, 1)
     theirs.register_forward_hook(lambda _, __, rows: (rows * real).sum(1) / real.sum(1))
     assert_steps_alike(ours, theirs, IDS)
@@ -104,6 +111,39 @@ def test_from_pretrained_takes_any_real_type(dtype):
     assert_close(keyrow.nn.Embedding.from_pretrained(weight)(IDS), weight[IDS].float())
     with pytest.raises(ValueError, match="padding_idx"):
         keyrow.nn.Embedding.from_pretrained(weight, padding_idx=-6)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("ids", [IDS, IDS[:1].expand(3, 3), torch.full((1, 3), 2), IDS[:, :0]])
+def test_weights_get_a_gradient_but_not_at_padding(ids, frozen):
+    found = []
+    for module in pair("EmbeddingBag", torch.arange(20.0).view(5, 4), mode="sum", padding_idx=2):
+        weights = torch.ones(ids.numel(), requires_grad=True)
+        offsets = torch.arange(len(ids)) * ids.shape[1]
+        rows = module.requires_grad_(not frozen)(ids.flatten(), offsets, weights)
+        found.append((rows, *torch.autograd.grad(rows.square().sum(), weights)))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("word", "arguments"),
+    [
+        ("2-D without", (IDS, torch.tensor([0]))),
+        ("2-D without", (IDS[0],)),
+        ("2-D without", (IDS[None],)),
+        ("one axis", (IDS[0], torch.zeros(1, 1, dtype=torch.int64))),
+        ("offsets", (IDS[0], torch.tensor([1, 2]))),
+        ("offsets", (IDS[0], torch.tensor([0, 100]))),
+        ("shape", (IDS[0], torch.tensor([0]), torch.ones(2))),
+        ("shape", (IDS, None, torch.ones(6))),
+    ],
+)
+def test_a_bag_refuses_what_the_twin_refuses(word, arguments):
+    ours, theirs = pair("EmbeddingBag", torch.randn(5, 4), mode="sum")
+    with pytest.raises((RuntimeError, ValueError)):
+        theirs(*arguments)
+    with pytest.raises(ValueError, match=word):
+        ours(*arguments)
 
 
 def test_a_default_dtype_of_float64_changes_nothing():

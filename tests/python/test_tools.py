@@ -13,6 +13,7 @@ import lightning
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+import transformers
 from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor, func, nn
 from torch.distributed.checkpoint import state_dict as dcp_state
@@ -99,7 +100,9 @@ def averaged(kind, model, **options):
 
 def averaged_by_hand(model):
     average = copy.deepcopy(model)
-    for mine, theirs in zip(*(m.state_dict().values() for m in (average, model.other())), strict=True):
+    for mine, theirs in zip(
+        *(m.state_dict().values() for m in (average, model.other())), strict=True
+    ):
         mine.data.lerp_(theirs, 0.5) if mine.is_floating_point() else mine.copy_(theirs)
     return average()
 
@@ -199,16 +202,57 @@ def accelerated(model):
         accelerator.save_state("state")
 
 
+def skipping_init(model):
+    empty = utils.skip_init(type(model.rows), *([] if model.ours else [ROWS]), 8)
+    empty.load_state_dict(model.rows.state_dict())
+    return empty(IDS)
+
+
+def from_pretrained(model):
+    class Wrapper(transformers.PreTrainedModel):
+        config_class = transformers.PretrainedConfig
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.rows = type(model.rows)(*([] if model.ours else [ROWS]), 8)
+            self.post_init()
+
+    first = Wrapper(transformers.PretrainedConfig())
+    first.rows = model.rows
+    first.save_pretrained("pretrained")
+    return Wrapper.from_pretrained("pretrained", local_files_only=True).rows(IDS)
+
+
+def transformed(transform):
+    """Transform the loss as a function of all parameters."""
+
+    return quietly(
+        lambda m: transform(lambda p: func.functional_call(m, p, ()), dict(m.named_parameters()))
+    )
+
+
+def transformed_head(model):
+    def loss(parameters, row):
+        return func.functional_call(model.head, parameters, row).sin().sum()
+
+    rows = model.rows(IDS).detach()
+    return func.vmap(func.grad(loss), (None, 0))(dict(model.head.named_parameters()), rows)
+
+
+def quietly(tool):
+    def run(model):
+        with warnings.catch_warnings(action="ignore"):
+            return tool(model)
+
+    return run
+
+
 def initialized(init, *arguments):
     return lambda model: init(weight(model), *arguments) is weight(model)
 
 
 def traced(tracer):
-    def run(model):
-        with warnings.catch_warnings(action="ignore"):
-            return tracer(model, IDS[:5])(IDS[5:10])
-
-    return run
+    return quietly(lambda model: tracer(model, IDS[:5])(IDS[5:10]))
 
 
 def stepped_by(kind, model):
@@ -236,6 +280,10 @@ WORKS = {
     "isfinite": finite,
     "detect_anomaly": anomalies,
     "meta": on_meta,
+    "skip_init": skipping_init,
+    "memory_format": lambda m: utils.convert_conv2d_weight_memory_format(m, torch.channels_last)(),
+    "replace_all_batch_norm_modules_": lambda m: func.replace_all_batch_norm_modules_(m)(),
+    "transforms after the lookup": transformed_head,
     "tying": tied,
     "functional_call": called_with_other,
     "deepcopy": lambda m: copy.deepcopy(m)(),
@@ -261,6 +309,10 @@ REFUSED = {
     ),
     "weight_norm": ("dense", lambda m: parametrizations.weight_norm(m.rows)),
     "spectral_norm": ("dense", lambda m: parametrizations.spectral_norm(m.rows)),
+    # This one takes the parameter off the module before it looks at it, so it gets a copy.
+    "old weight_norm": ("dense", quietly(lambda m: utils.weight_norm(copy.deepcopy(m.rows)))),
+    "old spectral_norm": ("dense", lambda m: utils.spectral_norm(m.rows)),
+    "orthogonal": ("dense", lambda m: parametrizations.orthogonal(m.rows)),
     "parametrize": (
         "dense",
         lambda m: parametrize.register_parametrization(m.rows, "weight", nn.Tanh()),
@@ -268,6 +320,8 @@ REFUSED = {
     "prune": ("dense", lambda m: prune.l1_unstructured(m.rows, "weight", 0.5)),
     "random prune": ("dense", lambda m: prune.random_unstructured(m.rows, "weight", 0.5)),
     "kaiming_uniform_": ("module.table", initialized(nn.init.kaiming_uniform_)),
+    "xavier_normal_": ("normal_, uniform_", initialized(nn.init.xavier_normal_)),
+    "trunc_normal_": ("normal_, uniform_", initialized(nn.init.trunc_normal_)),
     "copy_": ("from_pretrained", lambda m: weight(m).data.copy_(torch.ones(ROWS, 8))),
     "Parameter": (
         "from_pretrained",
@@ -297,10 +351,10 @@ REFUSED = {
         "keyrow.distributed.load",
         lambda m: dcp_state.get_optimizer_state_dict(m, m.configure_optimizers()),
     ),
-    "func.grad": (
-        "Look the IDs up first",
-        lambda m: func.grad(lambda p: func.functional_call(m, p, ()))(dict(m.named_parameters())),
-    ),
+    "Hugging Face": ("load_state_dict", from_pretrained),
+    "func.vjp": ("keyrow", transformed(func.vjp)),
+    "func.jvp": ("keyrow", transformed(lambda f, p: func.jvp(f, (p,), (p,)))),
+    "func.linearize": ("keyrow", transformed(func.linearize)),
     "func.vmap": ("Look the IDs up first", lambda m: func.vmap(m)(IDS.view(2, -1))),
     "stack_module_state": ("dense", lambda m: func.stack_module_state([m, m.other()])),
     "dense functional_call": (
@@ -315,6 +369,7 @@ REFUSED = {
         "keyrow.serve.export",
         traced(lambda m, ids: torch.export.export(m, (ids,), strict=True).module()),
     ),
+    "ONNX": ("keyrow.serve.export", quietly(lambda m: torch.onnx.export(m, (IDS,), verbose=False))),
     "make_fx": ("keyrow.serve.export", traced(lambda m, ids: make_fx(m)(ids))),
     "symbolic_trace": (
         "keyrow.serve.export",
@@ -329,8 +384,10 @@ REFUSED = {
         traced(lambda m, _: torch.jit.script(nn.Sequential(m.rows))),
     ),
 }
+for _name in ("grad", "grad_and_value", "jacrev", "jacfwd", "hessian", "functionalize"):
+    REFUSED[f"func.{_name}"] = ("keyrow", transformed(lambda f, p, n=_name: getattr(func, n)(f)(p)))
 for _name in torch.optim.__all__:
-    # These three cannot train the twin either.
+    # The others cannot train the twin either.
     if _name[0].isupper() and _name not in ("Optimizer", "Muon", "SparseAdam"):
         REFUSED[_name] = ("keyrow.optim", partial(stepped_by, getattr(torch.optim, _name)))
 
@@ -401,14 +458,13 @@ def arguments_for(x):
     yield from [(ones > 0, 0.5), (0, first, 0.5), (0, first, ones[:1]), (torch.sin,), (2, 0, 0.5)]
 
 
-def outcome(target, call, choice, library):
-    model = Model(library)
+def outcome(model, target, call, choice):
     x = TARGETS[target](model)
     arguments = list(arguments_for(x))[choice]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         call(x, *arguments)
     if target == "grad":
-        library.optim.SGD(model.parameters(), lr=1).step()
+        (keyrow if model.ours else torch).optim.SGD(model.parameters(), lr=1).step()
     return rows_of(model)
 
 
@@ -418,7 +474,10 @@ def test_each_method_that_works_in_place(target):
         return getattr(x, name)(*arguments)
 
     calls = {name: partial(method, name) for name in (*IN_PLACE, *OPERATORS, "__setitem__")}
-    calls |= {f"init.{name}": getattr(nn.init, name) for name in INITS}
+    if target == "grad":
+        del calls["fill_diagonal_"]  # PyTorch refuses it for the one axis, before keyrow can.
+    else:
+        calls |= {f"init.{name}": getattr(nn.init, name) for name in INITS}
     untouched, compared, unclear = rows_of(Model(torch)), [], {}
     for name, call in calls.items():
         if name.removeprefix("init.") in LEFT_OUT:
@@ -427,14 +486,14 @@ def test_each_method_that_works_in_place(target):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     assert call(untouched.clone(), *arguments) is not NotImplemented
-                expected = outcome(target, call, choice, torch)
+                expected = outcome(Model(torch), target, call, choice)
             except Exception:
                 continue
             try:
-                rows = outcome(target, call, choice, keyrow)
+                rows = outcome(model := Model(keyrow), target, call, choice)
             except Exception as error:
-                # PyTorch itself refuses what needs two axes, since a handle has one.
-                if "keyrow" not in str(error) and "dimensions" not in str(error):
+                rows = model.rows.table.lookup(IDS, insert=False)
+                if "keyrow" not in str(error) or not torch.equal(rows, untouched):
                     unclear[name] = str(error)
             else:
                 if not torch.allclose(rows, expected, atol=1e-5, equal_nan=True):

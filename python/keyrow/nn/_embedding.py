@@ -23,15 +23,24 @@ class _AnyEmbedding(TableModule):
     sparse = False
     """A table's gradient is always sparse, so this changes nothing."""
 
-    def __init__(self, dim: int | None = None, *extra: object, **options: Any) -> None:
-        names = ("max_norm", "norm_type", "scale_grad_by_freq", "sparse")
-        own = {name: options.pop(name) for name in names if name in options}
-        if own.get("max_norm") is not None and not own["max_norm"] >= 0:
-            raise ValueError(f"max_norm must not be negative, got {own['max_norm']}")
-        if not own.get("norm_type", 2) > 0:
-            raise ValueError(f"norm_type must be positive, got {own['norm_type']}")
-        super().__init__(dim, extra, options)
-        vars(self).update(own)
+    def __init__(
+        self,
+        dim: int | None = None,
+        *extra: object,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        device: object = None,
+        **options: Any,
+    ) -> None:
+        if max_norm is not None and not max_norm >= 0:
+            raise ValueError(f"max_norm must not be negative, got {max_norm}")
+        if not norm_type > 0:
+            raise ValueError(f"norm_type must be positive, got {norm_type}")
+        super().__init__(dim, extra, options | {"device": device})
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
 
     @classmethod
     def from_pretrained(
@@ -81,17 +90,19 @@ class _AnyEmbedding(TableModule):
         feature = moved(as_native(feature), self.handle.device)
         keys, may_insert = feature[0], self.max_norm is None
         if self.max_norm is not None:
-            self._renorm(feature, self.max_norm)
+            self._renorm(feature)
         if not self.scale_grad_by_freq:
             return read_tables([self], [mode], [feature], may_insert=False)[0]
         rows = read_tables([self], [None], [(keys, None, None, True)], may_insert=may_insert)[0]
         if rows.requires_grad:
             _, inverse, counts = keys.unique(return_inverse=True, return_counts=True)
             rows.register_hook(lambda grad: grad / counts[inverse][..., None])
-        return rows if mode is None else _pooled(rows, mode, feature, self.table.options.padding_key)
+        return (
+            rows if mode is None else _pooled(rows, mode, feature, self.table.options.padding_key)
+        )
 
     @torch.no_grad()
-    def _renorm(self, feature: Feature, max_norm: float) -> None:
+    def _renorm(self, feature: Feature) -> None:
         """Insert and count the keys, and shorten those of their rows that are too long."""
         if self.table._shard:
             raise RuntimeError("max_norm does not work on a sharded keyrow table")
@@ -99,10 +110,16 @@ class _AnyEmbedding(TableModule):
         read_tables([self], [None], [(keys, None, None, True)])
         keys = keys.unique()
         rows = self.table.lookup(keys, insert=False)
-        norms = torch.linalg.vector_norm(rows, self.norm_type, dim=1)
-        long = (norms > max_norm) & self.table.contains(keys)
-        if long.any():
-            self.table.assign(keys[long], rows[long] * (max_norm / (norms[long, None] + 1e-7)))
+        short = self._shortened(rows)
+        changed = (short.abs() < rows.abs()).any(1) & self.table.contains(keys)
+        if changed.any():
+            self.table.assign(keys[changed], short[changed])
+
+    def _shortened(self, rows: Tensor) -> Tensor:
+        if self.max_norm is None:
+            return rows
+        norms = torch.linalg.vector_norm(rows, self.norm_type, dim=-1, keepdim=True)
+        return torch.where(norms > self.max_norm, rows * (self.max_norm / (norms + 1e-7)), rows)
 
 
 def _pooled(rows: Tensor, mode: str, feature: Feature, padding_key: int | None) -> Tensor:
@@ -137,7 +154,8 @@ class Embedding(_AnyEmbedding):
         if self._padding is None:
             return rows
         key, row = self._padding
-        return torch.where((input.to(rows.device).long() == key)[..., None], row.to(rows), rows)
+        padded = input.to(rows.device).long() == key
+        return torch.where(padded[..., None], self._shortened(row).to(rows), rows)
 
     def _nested(self, input: Any) -> Tensor:
         if input.layout is not torch.jagged:
@@ -159,10 +177,11 @@ class EmbeddingBag(_AnyEmbedding):
         *extra: object,
         mode: Literal["sum", "mean", "max"] = "mean",
         include_last_offset: bool = False,
+        device: object = None,
         **options: Any,
     ) -> None:
         _core.validate_mode(mode)
-        super().__init__(dim, *extra, **options)
+        super().__init__(dim, *extra, device=device, **options)
         self.mode = mode
         self.include_last_offset = include_last_offset
 

@@ -124,7 +124,9 @@ def from_keyed_jagged(batch: Any, known: Container[str]) -> dict[str, Feature]:
     weights = batch.weights_or_none() if hasattr(batch, "weights_or_none") else None
     if weights is not None:
         weights = as_floats(weights, "weights", tuple(keys.shape)).split(sizes)
-    parts = zip(names, keys.split(sizes), offsets.unbind(), weights or [None] * len(names), strict=True)
+    parts = zip(
+        names, keys.split(sizes), offsets.unbind(), weights or [None] * len(names), strict=True
+    )
     return {name: (ids, at, scales, False) for name, ids, at, scales in parts if name in known}
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -41,9 +42,9 @@ class GuardedParameter(torch.nn.Parameter):
 
 
 def _handled(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    if func not in _HANDLERS or "out" in {name for name in kwargs if kwargs[name] is not None}:
+    if func not in _HANDLERS or kwargs.get("out") is not None:
         raise _refusal(func)
-    if func.__name__ in ("normal_", "uniform_", "constant_") and not args:  # nn.init's.
+    if func in _INITS and not args:  # These pass their arguments on by name, and in order.
         args, kwargs = tuple(kwargs.values()), {}
     return _HANDLERS[func](func, *args, **kwargs)
 
@@ -58,6 +59,26 @@ def _refusal(func: Any) -> RuntimeError:
         "Penalize them with weight_decay, average them with keyrow.optim.AveragedModel, and shard "
         "them with keyrow.distributed.parallelize. keyrow.nn.dense(model) has the other parameters."
     )
+
+
+def _refuse_matrix_tools() -> None:
+    """Raise inside a tool that needs a matrix, and does not come to `__torch_function__` itself.
+
+    It would fail on a handle's one axis without naming keyrow, or only after a first draw.
+    """
+    if not torch.compiler.is_dynamo_compiling():
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code in _MATRIX_TOOLS:
+                raise RuntimeError(
+                    f"{frame.f_code.co_name} cannot work on a keyrow table, which is no matrix of "
+                    "a fixed size. Use normal_, uniform_ or constant_, or write through "
+                    "module.table. keyrow.nn.dense(model) has the other parameters."
+                )
+
+
+def _axes(func: Any, handle: Tensor) -> int:
+    _refuse_matrix_tools()
+    return 1
 
 
 def _alias(func: Any, handle: Any, *others: Any) -> Tensor:
@@ -86,6 +107,7 @@ def _set_grad(func: Any, handle: GuardedParameter, grad: object) -> None:
 
 
 def redraw(table: Table, init: Initializer, generator: torch.Generator | None = None) -> None:
+    _refuse_matrix_tools()
     # The ranks' generators may differ, and their shards must keep one seed.
     seed = (table.seed + 1) % 2**64 if table._shard else draw_seed(generator)
     table._native.reinitialize(init, seed)
@@ -173,14 +195,14 @@ def _harmless() -> Iterator[Any]:
     for name in dir(Tensor):
         member = inspect.getattr_static(Tensor, name)
         if inspect.isgetsetdescriptor(member):
-            if name not in ("data", "T", "H", "mT", "mH", "real", "imag"):
+            if name not in ("data", "ndim", "T", "H", "mT", "mH", "real", "imag"):
                 yield member.__get__
             if name not in ("data", "grad", "real", "imag", *_torch.GRAD_ALIASES):
                 yield member.__set__
         elif name.lstrip("_").startswith(("is_", "has_", "new_")) and name != "is_nonzero":
             yield getattr(Tensor, name)
     for name in (
-        *("size", "dim", "ndimension", "numel", "nelement", "element_size", "stride", "dim_order"),
+        *("size", "numel", "nelement", "element_size", "stride", "dim_order"),
         *("storage_offset", "untyped_storage", "data_ptr", "get_device", "__len__", "__dir__"),
         *("requires_grad_", "retain_grad", "register_hook", "register_post_accumulate_grad_hook"),
         *_torch.HARMLESS_METHODS,
@@ -193,12 +215,19 @@ def _harmless() -> Iterator[Any]:
 
 
 HARMLESS = set(_harmless())
+_INITS = (torch.nn.init.normal_, torch.nn.init.uniform_, torch.nn.init.constant_)
+_MATRIX_TOOLS = {torch.nn.utils.parametrizations.orthogonal.__code__} | {
+    tool.__code__
+    for name, tool in vars(torch.nn.init).items()
+    if name.endswith("_") and not name.startswith("_") and tool not in _INITS
+}
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.grad.__set__: _set_grad,  # type: ignore[union-attr]
     _torch.foreach("norm", torch): _foreach_norm,
 }
 for _handler, _functions in (
+    (_axes, (Tensor.dim, Tensor.ndimension, Tensor.ndim.__get__)),  # type: ignore[attr-defined]
     (_alias, (Tensor.detach, torch.detach, Tensor.view_as, Tensor.expand_as)),
     (_alias, (Tensor.data.__get__,)),  # type: ignore[attr-defined]
     (_unless_it_copies, (Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.float, Tensor.contiguous)),

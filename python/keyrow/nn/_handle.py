@@ -136,14 +136,12 @@ def deliver(handles: Sequence[Handle], gradients: Sequence[Any]) -> list[Tensor 
                 continue
             if not unseen or _torch.has_hooks(handle):
                 results[f] = TableGradient(handle.table, pending)
-                continue
-            # An earlier step's tensor serves again, if only the handle and this call refer to it.
-            spare = handle._spare
-            if spare is None or sys.getrefcount(handle._spare) > 3:
-                spare = TableGradient(handle.table, pending)
-            if (grad := handle.grad) is None:
-                spare.pending = pending
-                handle.grad = handle._spare = spare
+            elif (grad := handle.grad) is None:
+                # An earlier step's tensor serves again, if only the handle refers to it.
+                if handle._spare is None or sys.getrefcount(handle._spare) > 2:
+                    handle._spare = TableGradient(handle.table, pending)
+                handle._spare.pending = pending
+                handle.grad = handle._spare
             elif isinstance(grad, TableGradient):
                 grad.pending.add(pending)
             else:

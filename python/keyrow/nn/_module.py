@@ -86,6 +86,7 @@ class TableModule(_torch.SelfManagedModule):
     def reset_parameters(self) -> None:
         """Draw each row again from the table's `init`, with a new seed."""
         redraw(self.table, self.table.options.init)
+        self._padding = None
 
     def extra_repr(self) -> str:
         return f"{self.table.dim}, rows={len(self.table)}"
