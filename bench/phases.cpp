@@ -98,7 +98,13 @@ const Workload workloads[] = {
     {"steady", 1, 1 << 22, 1 << 16, 16, 1, true},
     {"26 tables", 26, 1 << 17, 2048, 8, 1, true},
     {"growing, two passes a step", 1, 1UZ << 40, 1 << 15, 16, 2, false},
-    {"admitting and evicting", 1, 1 << 30, 1 << 16, 16, 1, false,
+    {"admitting and evicting",
+     1,
+     1 << 30,
+     1 << 16,
+     16,
+     1,
+     false,
      {.max_rows = 1 << 20, .admit_after = 2}},
 };
 

@@ -63,6 +63,7 @@ struct Kernels {
   std::size_t (*sort_dense)(Tagged* items, std::size_t count, RankWord* bitmap, std::size_t words,
                             const Sorted&);
 
+  // It fetches ahead as far as the job's count.
   void (*copy)(const Plan&, const Copy&, std::size_t begin, std::size_t end);
   // The first values of these keys, one row after the other.
   void (*fill)(const Plan&, const Draw&, std::uint64_t seed, const std::int64_t* keys,

@@ -36,15 +36,31 @@ std::size_t cost_of(const auto& job) {
   return (job.count.most + job.segments.entries) * lines_in(job.dim);
 }
 
-void run(const Copy& job, const Piece& piece) {
-  kernels().copy(plan_for(Operation::copy, job.dim), job, piece.begin(job.count.get()),
-                 piece.end(job.count.get()));
+// Kernels fetch ahead of where they are, which leaves out their first rows.
+void fetch_first(const Plan& plan, Source source, const std::uint32_t* rows, Range range) {
+  if (rows == nullptr) return;
+  const std::size_t bytes = plan.dim * size_of(source.dtype);
+  for (std::size_t i = range.begin; i < std::min(range.end, range.begin + plan.prefetch); ++i) {
+    const auto* const row = static_cast<const std::byte*>(source.from_row(rows[i]).data);
+    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at);
+  }
+}
+
+void run(Copy job, const Piece& piece) {
+  const Plan plan = plan_for(Operation::copy, job.dim);
+  const Range range{piece.begin(job.count.get()), piece.end(job.count.get())};
+  job.count = {range.end};
+  fetch_first(plan, job.from, job.from_rows, range);
+  kernels().copy(plan, job, range.begin, range.end);
 }
 
 void run(Reduce job, const Piece& piece) {
   const auto [begin, end] = share_of(piece, job.count, job.segments.starts, 1);
+  const Plan plan = plan_for(Operation::reduce, job.dim);
+  const Segments& in = job.segments;
   job.out = job.out.from_row(begin);
-  (job.max ? kernels().max : kernels().sum)(plan_for(Operation::reduce, job.dim), job, begin, end);
+  fetch_first(plan, in.source, in.rows, {in.starts[begin], in.starts[end]});
+  (job.max ? kernels().max : kernels().sum)(plan, job, begin, end);
 }
 
 void clear_recycled(const Fill& job, Range range) {
@@ -66,9 +82,9 @@ void draw(const Fill& job, Range range) {
     float* const drawn = job.out != nullptr ? job.out + (at * job.dim) : scratch;
     const Target block{drawn, job.dim};
     kernels().fill(plan, job.draw, job.seed, job.keys + at, count, drawn);
-    kernels().copy(plan, {.from = block, .to = job.values, .to_rows = job.slots + at}, 0, count);
+    kernels().copy(plan, {.count = {range.end - at}, .from = block, .to = job.values, .to_rows = job.slots + at}, 0, count);
     if (job.out != nullptr && job.values.dtype != Dtype::float32)
-      kernels().copy(plan, {.from = job.values, .from_rows = job.slots + at, .to = block}, 0,
+      kernels().copy(plan, {.count = {count}, .from = job.values, .from_rows = job.slots + at, .to = block}, 0,
                      count);
   }
 }
@@ -80,6 +96,7 @@ void step(const Optimize& job, const Piece& piece) {
   const Segments& grads = job.grads;
   const Plan plan = plan_for(Operation::update, job.dim);
   const auto [begin, end] = share_of(piece, job.count, grads.starts, arithmetic);
+  fetch_first(plan, job.to.values, job.slots, {begin, end});
   if (grads.starts == nullptr) {
     return kernel.update(plan, job.step, job.to,
                          {job.slots + begin, end - begin, end - begin,

@@ -20,7 +20,7 @@ void copy(const Plan& plan, const Copy& given, std::size_t begin, std::size_t en
         const bool fetch_in = job.from_rows != nullptr || job.from.stride != strips.dim;
         const bool fetch_out = job.to_rows != nullptr || job.to.stride != strips.dim;
         for (std::size_t i = begin; i < end; ++i) {
-          const std::size_t later = std::min(i + ahead, end - 1);
+          const std::size_t later = std::min(i + ahead, job.count.most - 1);
           const std::size_t from = source(i);
           const std::size_t to = target(i);
           const std::size_t next_from = source(later);
