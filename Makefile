@@ -18,7 +18,7 @@ define preset
 endef
 export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppressions=0
 
-# The quicker Python tests run again, with each table on the pretend GPU.
+# The quicker Python tests run again, with each table on the emulator.
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \

@@ -8,8 +8,8 @@
 #include <print>
 #include <random>
 
+#include "cuda/queue.h"
 #include "keyrow/table.h"
-#include "table/cuda/lanes.h"
 
 namespace {
 

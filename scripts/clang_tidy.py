@@ -36,7 +36,8 @@ for entry in json.loads((folder.parent / "compile_commands.json").read_text()):
     parts = re.findall(r'#include "(.+)"', file.read_text()) if unity else [file]
     # A GPU's kernels are read as the test harness builds them: Clang does not take nvcc's flags.
     if (sources := frozenset(map(Path, parts)) & ours) and "nvcc" not in entry["command"]:
-        flags = [*FLAGS, f"-include-pch {folder}/std.h.pch", *OWN_FLAG.findall(entry["command"])]
+        own = [flag for flag in OWN_FLAG.findall(entry["command"]) if "cmake_pch" not in flag]
+        flags = [*FLAGS, f"-include-pch {folder}/std.h.pch", *own]
         commands[sources] = entry | {"command": f"clang++-22 {' '.join(flags)} {file}"}
 (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
 

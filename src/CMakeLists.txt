@@ -60,6 +60,7 @@ add_library(keyrow STATIC
   table/stored_state.cpp
   table/table.cpp)
 add_library(keyrow::keyrow ALIAS keyrow)
+keyrow_precompile(keyrow)
 target_include_directories(keyrow PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_23)
 target_link_libraries(keyrow PUBLIC keyrow_reg PRIVATE OpenMP::OpenMP_CXX

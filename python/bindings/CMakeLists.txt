@@ -7,6 +7,7 @@ keyrow_dependency(dlpack unknown dlpack::dlpack HEADERS include CONDA dlpack=1.3
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp files.cpp gradient.cpp module.cpp pass.cpp rows.cpp settings.cpp streams.cpp table.cpp text.cpp)
+keyrow_precompile(_core nanobind/nanobind.h nanobind/ndarray.h)
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack OpenMP::OpenMP_CXX)
 # The host's C++ run time may be older, so the module has its own. It exports its entry point alone,

@@ -1,4 +1,4 @@
-# keyrow on a pretend GPU. These objects come before the library on a link line, so the linker takes
+# keyrow on an emulator of a GPU. These objects come before the library on a link line, so the linker takes
 # none of the real driver and kernels from it.
 add_library(keyrow_simt_objects OBJECT gpu.cpp threads.cpp)
 target_include_directories(keyrow_simt_objects PUBLIC . "${PROJECT_SOURCE_DIR}/src")

@@ -1,5 +1,4 @@
-// The twin of src/fuse/cuda/loader.cpp: the C++ compiler builds the same source for the pretend
-// GPU.
+// The twin of src/fuse/cuda/loader.cpp: the C++ compiler builds the same source for the emulator.
 #include <dlfcn.h>
 #include <unistd.h>
 

@@ -48,7 +48,7 @@ struct Region {
   keyrow::cuda::Location location;
 };
 
-class PretendGpus final : public keyrow::cuda::Driver {
+class Emulator final : public keyrow::cuda::Driver {
  public:
   std::vector<keyrow::cuda::Gpu> gpus() override { return {2, {"SIMT harness", 1, 90}}; }
 
@@ -81,6 +81,7 @@ class PretendGpus final : public keyrow::cuda::Driver {
       const auto [device, pinned] = locate(address);
       return !device.is_gpu() && !pinned;
     };
+    ++ledger().copies;
     if (is_pageable(from)) {
       enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
         std::memcpy(to, staged.data(), staged.size());
@@ -92,6 +93,7 @@ class PretendGpus final : public keyrow::cuda::Driver {
   }
 
   void clear(void* to, std::size_t bytes, Stream stream) override {
+    ++ledger().launches;
     enqueue(stream, [=] { std::memset(to, 0, bytes); });
   }
 
@@ -154,7 +156,7 @@ class PretendGpus final : public keyrow::cuda::Driver {
                         const std::function<void()>& job) {
     if (work.data() == nullptr) return needed;
     if (work.size() < needed) keyrow::fail<std::logic_error>("simt: too little work space");
-    clear(work.data(), needed, stream);
+    clear(work.data(), needed, stream);  // It counts as the launch.
     enqueue(stream, job);
     return needed;
   }
@@ -224,6 +226,6 @@ Ledger& ledger() {
 }  // namespace simt
 
 keyrow::cuda::Driver& keyrow::cuda::driver() {
-  static auto& gpus = *new simt::PretendGpus;
+  static auto& gpus = *new simt::Emulator;
   return gpus;
 }

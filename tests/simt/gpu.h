@@ -1,4 +1,4 @@
-// What tests can ask of the pretend GPU, which takes the place of src/runtime/cuda/driver.cu.
+// What tests can ask of the emulator, which takes the place of src/runtime/cuda/driver.cpp.
 //
 // It is as unforgiving as a real one. Work runs only once the host waits for it, and a stream runs
 // ahead of another only where an event says so. The host cannot touch its memory, which starts as
@@ -12,8 +12,9 @@ namespace simt {
 
 struct Ledger {
   std::size_t allocations = 0;
-  std::size_t waits = 0;  // Those that found work not yet done.
-  std::size_t launches = 0;
+  std::size_t waits = 0;     // Those that found work not yet done.
+  std::size_t launches = 0;  // Kernels, memsets, sorts and scans.
+  std::size_t copies = 0;
   std::size_t allocations_left = std::numeric_limits<std::size_t>::max();
   bool capturing = false;
 };

@@ -1,5 +1,5 @@
-// Makes PyTorch's CPU tensors look like CUDA tensors to the bindings. Each is copied to the pretend
-// GPU on its way in, and each result back on its way out.
+// Makes PyTorch's CPU tensors look like CUDA tensors to the bindings. Each is copied to the
+// emulator on its way in, and each result back on its way out.
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
@@ -70,13 +70,13 @@ int download(DLManagedTensorVersioned* result, void** object) {
 // Takes PyTorch's table of DLPack functions, and returns one to put in its place.
 extern "C" [[gnu::visibility("default")]] const DLPackExchangeAPI* keyrow_simt_exchange(
     const DLPackExchangeAPI* real) {
-  static DLPackExchangeAPI pretend;
-  pretend = pytorch = *real;
-  pretend.dltensor_from_py_object_no_sync = upload;
-  pretend.managed_tensor_to_py_object_no_sync = download;
-  pretend.current_work_stream = [](DLDeviceType, std::int32_t, void** stream) {
-    *stream = &pretend;  // Any but the default stream.
+  static DLPackExchangeAPI emulated;
+  emulated = pytorch = *real;
+  emulated.dltensor_from_py_object_no_sync = upload;
+  emulated.managed_tensor_to_py_object_no_sync = download;
+  emulated.current_work_stream = [](DLDeviceType, std::int32_t, void** stream) {
+    *stream = &emulated;  // Any but the default stream.
     return 0;
   };
-  return &pretend;
+  return &emulated;
 }

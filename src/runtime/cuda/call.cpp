@@ -127,17 +127,17 @@ void Call::launch(Kernel kernel, std::size_t threads, std::span<const std::byte>
   driver().launch(kernel, static_cast<unsigned>(blocks), argument, stream_);
 }
 
-void Call::check(const std::uint32_t* word, std::function<void(std::uint32_t)> judge) {
-  if (judges_.size() == Context::most_checks) confirm();
-  driver().copy(context_.words.data() + judges_.size(), word, sizeof(*word), stream_);
-  judges_.push_back(std::move(judge));
+void Call::check(const std::uint32_t* word, std::function<void(std::uint32_t)> verify) {
+  if (verifiers_.size() == Context::most_checks) confirm();
+  driver().copy(context_.words.data() + verifiers_.size(), word, sizeof(*word), stream_);
+  verifiers_.push_back(std::move(verify));
 }
 
 void Call::confirm() {
-  if (judges_.empty()) return;
+  if (verifiers_.empty()) return;
   wait();
   const std::uint32_t* word = context_.words.data();
-  for (const auto& judge : std::exchange(judges_, {})) judge(*word++);
+  for (const auto& verify : std::exchange(verifiers_, {})) verify(*word++);
 }
 
 void Call::wait() {

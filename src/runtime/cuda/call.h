@@ -55,8 +55,8 @@ class Call {
   void launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument);
 
   // Notes a word that the work so far leaves on the GPU. confirm() waits once for all such words,
-  // and gives each to its judge, which may throw.
-  void check(const std::uint32_t* word, std::function<void(std::uint32_t)> judge);
+  // and gives each to its `verify`, which may throw.
+  void check(const std::uint32_t* word, std::function<void(std::uint32_t)> verify);
   void confirm();
 
  private:
@@ -78,7 +78,7 @@ class Call {
   std::unique_lock<std::recursive_mutex> turn_;
   Stream stream_;
   Selected selected_;
-  std::vector<std::function<void(std::uint32_t)>> judges_;
+  std::vector<std::function<void(std::uint32_t)>> verifiers_;
 };
 
 }  // namespace keyrow::cuda

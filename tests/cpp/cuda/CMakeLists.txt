@@ -1,4 +1,4 @@
-# The same tests run on the pretend GPU, and on a real one if there is any.
+# The same tests run on the emulator, and on a real one if there is any.
 add_library(gpu_tests OBJECT main.cpp plans_test.cpp twin_test.cpp)
 target_include_directories(gpu_tests PUBLIC "${PROJECT_SOURCE_DIR}/src")
 if(NOT KEYROW_SANITIZE)

@@ -1,4 +1,4 @@
-// What only the pretend GPU can show: waits, allocations, streams and running out of memory.
+// What only the emulator can show: waits, allocations, streams and running out of memory.
 #include "gpu.h"
 #include "threads.h"
 #include "twins.h"

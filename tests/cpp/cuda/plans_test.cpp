@@ -1,7 +1,7 @@
 // No plan, and no alignment of the caller's arrays, changes a byte.
 #include <set>
 
-#include "table/cuda/lanes.h"
+#include "cuda/queue.h"
 #include "twins.h"
 
 namespace keyrow::test {

@@ -1,4 +1,4 @@
-// What Python cannot see of a call on the pretend GPU. Its tests cover the operations there.
+// What Python cannot see of a call on the emulator. Its tests cover the operations there.
 #include <algorithm>
 #include <numeric>
 #include <random>
