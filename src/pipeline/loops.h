@@ -52,7 +52,7 @@ struct Create {
   Slot* created;
   Slot* slots;  // The batch's, of which those at `positions` are set.
 
-  [[nodiscard]] KEYROW_SHARED Slot slot_for(std::size_t i) const {
+  [[nodiscard]] constexpr Slot slot_for(std::size_t i) const {
     const Counts& counts = *map.counts;
     return i < counts.vacant ? map.free[counts.vacant - 1 - i]
                              : static_cast<Slot>(first_slot + counts.size + i);
