@@ -101,7 +101,8 @@ void backward(Queue& queue, std::span<const Differential> tables) {
   for (const Differential& table : tables) {
     const Probe::Record& record = *table.record;
     const auto features = std::views::zip(record.features, place(queue, table));
-    if (float* const out = queue.output(table.query->for_weights)) {
+    if (!table.query->for_weights.empty()) {
+      float* const out = queue.output(table.query->for_weights);
       for (const auto& [bags, grads] : features) {
         dots.push_back({{bags.rows},
                         record.dim,
