@@ -47,6 +47,7 @@ struct Stored {
 
   static KEYROW_DEVICE Stored load(const void* array, Dtype dtype, std::size_t at) {
     Stored x{};
+    array = global(array);
     const auto* const narrow = static_cast<const std::uint16_t*>(array) + at;
     if (dtype == Dtype::float32) {
       x.words = simt::load<W>(static_cast<const std::uint32_t*>(array) + at);
@@ -60,9 +61,10 @@ struct Stored {
   }
 
   KEYROW_DEVICE void store(const Target& to, std::size_t at) const {
-    auto* const narrow = static_cast<std::uint16_t*>(to.data) + at;
+    void* const array = global(to.data);
+    auto* const narrow = static_cast<std::uint16_t*>(array) + at;
     if (to.dtype == Dtype::float32) {
-      simt::store(static_cast<std::uint32_t*>(to.data) + at, words);
+      simt::store(static_cast<std::uint32_t*>(array) + at, words);
     } else if constexpr (W == 1) {
       *narrow = static_cast<std::uint16_t>(words.at[0]);
     } else {

@@ -10,6 +10,15 @@ namespace keyrow::cuda {
 inline constexpr unsigned warp_lanes = 32;
 inline constexpr unsigned whole_warp = ~0U;
 
+// The compiler cannot tell that a pointer read from a job is not to shared or local memory.
+template <class T>
+KEYROW_DEVICE T* global(T* pointer) {
+#ifdef __CUDACC__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
 // The threads of one job, which are whole blocks. They may be fewer than were asked for.
 struct Grid {
   unsigned thread;

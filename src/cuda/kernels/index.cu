@@ -25,16 +25,17 @@ struct Probing {
 KEYROW_DEVICE Slot find(const IndexView& index, const SlotInfo* infos, Key key) {
   if (index.padded && key == index.padding_key) return padding_slot;
   for (Probing probe(index, key);; probe.next()) {
-    const Word cell = index.cells[probe.at];
+    const Word cell = global(index.cells)[probe.at];
     if (cell == empty_cell) return absent_slot;
     const auto slot = static_cast<Slot>(cell);
-    if (cell == (probe.tag | slot) && cell != erased_cell && infos[slot].key == key) return slot;
+    if (cell == (probe.tag | slot) && cell != erased_cell && global(infos)[slot].key == key)
+      return slot;
   }
 }
 
 KEYROW_DEVICE void place(const IndexView& index, Key key, Slot slot) {
   Probing probe(index, key);
-  while (atomicCAS(index.cells + probe.at, empty_cell, probe.tag | slot) != empty_cell)
+  while (atomicCAS(global(index.cells) + probe.at, empty_cell, probe.tag | slot) != empty_cell)
     probe.next();
 }
 

@@ -35,9 +35,9 @@ KEYROW_DEVICE void run(const Claim k, const Grid grid) {
          at = (at + 1) & mask) {
       // A stale value is harmless: it is empty, or a later claim of the same key.
       std::uint32_t cell = k.cells[at];
-      if (cell == 0) cell = atomicCAS(k.cells + at, 0, mine);
+      if (cell == 0) cell = atomicCAS(global(k.cells) + at, 0, mine);
       if (cell != 0 && k.keys[cell - 1] != key) continue;
-      if (mine < cell) atomicMin(k.cells + at, mine);
+      if (mine < cell) atomicMin(global(k.cells) + at, mine);
       k.firsts[i] = static_cast<std::uint32_t>(at);
       return;
     }
@@ -50,7 +50,7 @@ KEYROW_DEVICE void run(const Marking<Claim> k, const Grid grid) {
     if (!job.takes(job.slots[i])) return false;
     const std::uint32_t first = job.firsts[i] = job.cells[job.firsts[i]] - 1;
     if (job.times != nullptr) {
-      atomicAdd(reinterpret_cast<Word*>(job.times + first),
+      atomicAdd(reinterpret_cast<Word*>(global(job.times) + first),
                 job.occurrences != nullptr ? job.occurrences[i] : 1);
     }
     return first == i;

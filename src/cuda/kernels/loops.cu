@@ -6,7 +6,7 @@ namespace {
 
 struct Atomic {
   static KEYROW_DEVICE void add(std::uint64_t& word, std::uint64_t value) {
-    if (value != 0) atomicAdd(reinterpret_cast<Word*>(&word), value);
+    if (value != 0) atomicAdd(reinterpret_cast<Word*>(global(&word)), value);
   }
   static KEYROW_DEVICE void set(std::uint64_t& word, std::uint64_t value) { word = value; }
 };

@@ -11,17 +11,19 @@ template <int W, bool Plain>
 KEYROW_DEVICE Floats<W> sum_of_run(const Segments& in, std::uint32_t first, std::uint32_t end,
                                    unsigned dim, unsigned column) {
   const Dtype dtype = Plain ? Dtype::float32 : in.source.dtype;
+  const std::uint32_t* const rows = global(in.rows);
   const auto load = [&](std::uint32_t i) {
-    return Stored<W>::load(in.source.data, dtype, (in.rows[i] * in.source.stride) + column);
+    return Stored<W>::load(in.source.data, dtype, (rows[i] * in.source.stride) + column);
   };
   Floats<W> total{};
   const auto add = [&](std::uint32_t i, const Stored<W>& piece) {
     Floats<W> x = piece.widen(dtype);
     if (!Plain && in.winners != nullptr) {
-      const auto winners = simt::load<W>(in.winners + (std::size_t{in.rows[i]} * dim) + column);
+      const auto winners =
+          simt::load<W>(global(in.winners) + (std::size_t{rows[i]} * dim) + column);
       unrolled<W>([&](int j) { x.at[j] = winners.at[j] == in.names[i] ? x.at[j] : 0; });
     }
-    const float weight = in.weights != nullptr ? in.weights[i] : 1;
+    const float weight = in.weights != nullptr ? global(in.weights)[i] : 1;
     unrolled<W>([&](int j) { total.at[j] = fmaf(x.at[j], weight, total.at[j]); });
   };
 
@@ -47,7 +49,8 @@ KEYROW_DEVICE Floats<W> sum_of_segment(const Walk& walk, const Segments& in, std
   Floats<W> total = sum_of_run<W, Plain>(in, first, end, dim, column);
 #pragma unroll 4
   for (std::size_t start = first + run_length; start < end; start += run_length) {
-    const Floats<W> later = simt::load<W>(walk.later_runs + (start / run_length * dim) + column);
+    const Floats<W> later =
+        simt::load<W>(global(walk.later_runs) + (start / run_length * dim) + column);
     unrolled<W>([&](int j) { total.at[j] += later.at[j]; });
   }
   return total;

@@ -11,7 +11,7 @@ constexpr unsigned bins_per_thread = bin_count / block_threads;
 template <class F>
 KEYROW_DEVICE void each_rank(const Selecting& k, const Grid& grid, const F& visit) {
   grid.each_item(k.map.counts->end(), [&](std::size_t slot) {
-    const SlotInfo info = k.map.infos[slot];
+    const SlotInfo info = global(k.map.infos)[slot];
     if (!info.live || (k.most_spared != 0 && info.last_use == k.clock)) return;
     visit(static_cast<Slot>(slot), words_of(rank_of(info, k.rule)));
   });

@@ -7,7 +7,6 @@ add_library(keyrow_gpu_kernels INTERFACE)
 target_include_directories(keyrow_gpu_host PRIVATE $<TARGET_PROPERTY:keyrow,INCLUDE_DIRECTORIES>)
 target_compile_definitions(keyrow_gpu_host PRIVATE $<TARGET_PROPERTY:keyrow,COMPILE_DEFINITIONS>)
 target_compile_options(keyrow_gpu_host PRIVATE $<$<CONFIG:Release>:-O1>)
-keyrow_precompile(keyrow_gpu_host)
 
 if(NOT KEYROW_CUDA)
   target_sources(keyrow PRIVATE ../../without_cuda.cpp)

@@ -1,12 +1,14 @@
 # The same tests run on the emulator, and on a real one if there is any.
-add_library(gpu_tests OBJECT main.cpp plans_test.cpp twin_test.cpp)
+add_library(gpu_tests OBJECT group_test.cpp main.cpp plans_test.cpp twin_test.cpp)
+keyrow_unity(gpu_tests)
 target_include_directories(gpu_tests PUBLIC "${PROJECT_SOURCE_DIR}/src")
 if(NOT KEYROW_SANITIZE)
   target_compile_options(gpu_tests PUBLIC -O0)
 endif()
 target_link_libraries(gpu_tests PUBLIC keyrow::keyrow keyrow_GTest)
 
-add_executable(simt_test ledger_test.cpp)
+add_executable(simt_test launches_test.cpp ledger_test.cpp)
+keyrow_unity(simt_test)
 target_link_libraries(simt_test PRIVATE gpu_tests keyrow_simt)
 add_dependencies(keyrow_tests simt_test)
 add_test(NAME simt COMMAND simt_test)

@@ -6,37 +6,55 @@ import subprocess
 import sys
 from pathlib import Path
 
+# A block of 256 threads then leaves room for another on a multiprocessor.
+MOST_REGISTERS = 128
+
+
+def access_sizes(body, kind, space):
+    accesses = re.findall(rf"\b{kind}{space}(?:\.wb|\.nc)?(?:\.v(\d))?\.[bfus](\d+)\s", body)
+    return [int(lanes or 1) * int(bits) // 8 for lanes, bits in accesses]
+
+
+def check_walks_rows(name, body):
+    """One kernel has the code of the widths 1, 2, 4 and 8, on 32-bit and on 16-bit rows."""
+    for kind in ("ld", "st"):
+        sizes = access_sizes(body, kind, r"\.global")
+        assert {8, 16} <= set(sizes), f"{name} has no wide {kind}: {set(sizes)}"
+        generic = set(access_sizes(body, kind, ""))
+        assert not generic & {2, 16}, f"{name} has a generic {kind} of a row: {generic}"
+
+    # Each place in the source that stores a piece appears once for each width and type, so a wide
+    # store that was split up would upset these ratios.
+    count = access_sizes(body, "st", r"\.global").count
+    narrow = count(2)
+    floats = count(8) - narrow  # Two of float32, or four of 16 bits.
+    assert floats >= max(narrow, 1), f"{name} splits its stores of 8 bytes"
+    assert count(16) == narrow + 3 * floats, f"{name} splits its stores of 16 bytes"
+
+
 ptxas, folder = sys.argv[1:]
 kernels, wide = 0, 0
 for file in Path(folder).glob("*.ptx"):
-    if file.name.startswith("driver"):  # CUB's kernels.
+    if file.name.startswith("cub"):
         continue
     text = file.read_text()
     target = re.search(r"^\.target (\w+)", text, re.M)[1]
     command = [ptxas, "--verbose", f"--gpu-name={target}", file, "--output-file", os.devnull]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    for name, local in re.findall(r"Function properties for (\S+)\n(.*)", report):
+    for name, local, registers in re.findall(r"properties for (\S+)\n(.*)\n.*Used (\d+)", report):
+        kernels += 1
         assert set(re.findall(r"\d+", local)) == {"0"}, f"{name}: {local}"
+        assert int(registers) <= MOST_REGISTERS, f"{name} takes {registers} registers"
 
     for body in text.split(".entry ")[1:]:
-        kernels += 1
         name = body[: body.index("(")]
         assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", body), f"{name} has a float atomic"
         assert not re.search(r"\.(approx|full|ftz)\.", body), f"{name} rounds unlike the CPU"
-        if not (found := re.search(r"(Copy|SumRuns|Sum|Max|Update)ILi([248])E", name)):
-            continue
-        wide += 1
-        width = int(found[2])
-        for kind in ("ld", "st"):
-            accesses = re.findall(rf"\b{kind}\.global\S*?(?:\.v(\d))?\.[bfus](\d+)\s", body)
-            sizes = [int(lanes or 1) * int(bits) // 8 for lanes, bits in accesses]
-            # A piece of float32, and where 16-bit rows are read or written, a piece of those.
-            assert min(16, 4 * width) in sizes, f"{name} has no wide {kind}: {set(sizes)}"
-            assert min(sizes) > 2, f"{name} has a {kind} of one 16-bit element"
-            # Rows are all that these kernels store, but for the update's 8-byte word of flags.
-            if kind == "st":
-                narrow = [size for size in sizes if size < 2 * width]
-                assert len(narrow) <= (found[1] == "Update"), f"{name} stores {narrow} bytes"
+        assert not re.search(r"\bcall\b", body), f"{name} calls a function"
+        if re.search(r"MoveRows|SumRuns|StepRows", name) and "Rowwise" not in name:
+            wide += 1
+            check_walks_rows(name, body)
 
-assert wide == 3 * 10, f"found {wide} wide kernels"
+assert wide == 2 + 6, f"found {wide} wide kernels"
+assert kernels > wide, f"ptxas reported {kernels} kernels"
 print(f"{kernels} kernels use no local memory, and {wide} wide ones have wide accesses")

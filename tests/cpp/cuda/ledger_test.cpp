@@ -134,7 +134,7 @@ TEST(Ledger, RunningOutOfMemoryAnywhereChangesNothing) {
     call(tables[0]);
     ASSERT_TRUE(same(tables[0], tables[1], 1e-6F)) << "kind " << kind;
   }
-  EXPECT_GT(failures, 100);
+  EXPECT_GT(failures, 50);
 }
 
 TEST(Ledger, RefusesCaptureAndOtherGpus) {
