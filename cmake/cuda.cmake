@@ -29,3 +29,6 @@ set(CMAKE_CUDA_STANDARD 20)  # The last that nvcc 13.0 knows.
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # The target names it, for users who do not enable CUDA.
 enable_language(CUDA)
+# These name the run time of nvcc's older host compiler, which a link would take in place of GCC 16's.
+set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES "")
+set(CMAKE_CUDA_IMPLICIT_LINK_LIBRARIES "")
