@@ -1,5 +1,5 @@
 add_executable(model_test
-  contents.cpp episode.cpp formulas.cpp model.cpp model_test.cpp refusal.cpp training.cpp)
+  contents.cpp episode.cpp formulas.cpp group_test.cpp model.cpp model_test.cpp refusal.cpp training.cpp)
 target_include_directories(model_test PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_compile_options(model_test PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(model_test PRIVATE keyrow::keyrow keyrow_GTest)
