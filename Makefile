@@ -22,7 +22,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-compare bench-fused bench-peers bench-registers bench-scaling bench-survey bench-sweep \
+	bench-compare bench-fused bench-peers bench-phases bench-registers bench-scaling bench-survey bench-sweep \
 	contenders lint format install packages
 
 demo: install
@@ -72,6 +72,10 @@ bench-fused: install
 
 bench-scaling: install
 	python bench/scaling.py $(ARGS)
+
+bench-phases: contenders
+	cmake --build $(BUILD) --target phase_bench
+	$(BUILD)/bench/phase_bench $(ARGS)
 
 bench-registers: install
 	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON

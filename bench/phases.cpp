@@ -18,6 +18,7 @@ namespace {
 using namespace keyrow;
 
 constexpr std::array core_counts{16UZ, 64UZ};
+constexpr std::string_view outside = "outside the phases";
 
 double now() {
   const auto time = std::chrono::steady_clock::now().time_since_epoch();
@@ -32,16 +33,17 @@ struct Phase {
   double longest_paths = 0;  // Of its parallel regions, on the simulated cores.
 
   [[nodiscard]] double serial() const { return total - in_tasks; }
+  [[nodiscard]] double estimate() const { return serial() + longest_paths; }
 };
 
 class Profile {
  public:
   std::size_t cores = 0;  // If not 0, tasks run in turn, and are dealt to so many simulated cores.
-  std::vector<Phase> phases{{"outside the phases"}};
+  std::vector<Phase> phases{{outside}};
 
-  void enter(const char* name) {
+  void enter(std::string_view name) {
     phases[current_].total += now() - since_;
-    current_ = name == nullptr ? 0 : std::ranges::find(phases, name, &Phase::name) - phases.begin();
+    current_ = std::ranges::find(phases, name, &Phase::name) - phases.begin();
     if (current_ == phases.size()) phases.push_back({name});
     since_ = now();
   }
@@ -49,7 +51,7 @@ class Profile {
   void time(const auto& work) {
     since_ = now();
     work();
-    enter(nullptr);
+    enter(outside);
   }
 
   // Each task goes to the core that is free first.
@@ -168,45 +170,54 @@ class Trainer {
   std::vector<float> grads_;
 };
 
-constexpr int warm_up_steps = 20;
-constexpr int steps = 12;
-
-// With `cores` 0, on this machine's own threads.
+// Each phase's median over some steps. With `cores` 0, on this machine's own threads.
 Profile measure(const Workload& work, std::size_t dim, std::size_t cores) {
+  constexpr int steps = 11;
+  const int warm_up = work.options.max_rows ? 20 : 2;  // Enough to fill the table.
   profile = {};
-  set_num_threads(static_cast<int>(cores));
   profile.cores = cores;
+  set_num_threads(static_cast<int>(cores));
   Trainer trainer(work, dim);
-  for (int step = work.options.max_rows ? -warm_up_steps : -2; step < steps; ++step) {
-    if (step == 0) profile.phases.resize(1), profile.phases[0] = {"outside the phases"};
+  std::vector<std::vector<Phase>> samples;
+  for (int step = -warm_up; step < steps; ++step) {
     trainer.draw();
+    for (Phase& phase : profile.phases) phase = {phase.name};
     profile.time([&] { trainer.step(); });
+    samples.resize(profile.phases.size());
+    for (auto&& [own, phase] : std::views::zip(samples, profile.phases)) {
+      if (step >= 0) own.push_back(phase);
+    }
   }
+  for (auto&& [own, phase] : std::views::zip(samples, profile.phases)) {
+    std::ranges::sort(own, {}, &Phase::total);
+    phase = own[own.size() / 2];
+  }
+  set_num_threads(0);
   return profile;
 }
 
 void report(const Workload& work, std::size_t dim) {
   const Profile here = measure(work, dim, 0);
+  const double alone = measure(work, dim, 1).sum().total;
   std::vector<Profile> simulated;
   for (const std::size_t cores : core_counts) simulated.push_back(measure(work, dim, cores));
   const Profile& widest = simulated.back();
 
-  std::println("\n| {}, ms a step | on {} threads | work | of it on one thread |", work.name,
-               (set_num_threads(0), num_threads()));
-  std::println("| --- | --- | --- | --- |");
-  const auto print = [](const Phase& phase, const Phase& real) {
-    std::println("| {} | {:.2f} | {:.2f} | {:.3f} |", phase.name, real.total / steps,
-                 phase.total / steps, phase.serial() / steps);
+  std::println("\n| {}, ms a step | on {} threads | work | serial | on {} cores, estimated |",
+               work.name, num_threads(), widest.cores);
+  std::println("| --- | --- | --- | --- | --- |");
+  const auto print = [](const Phase& real, const Phase& phase) {
+    std::println("| {} | {:.2f} | {:.2f} | {:.3f} | {:.2f} |", phase.name, real.total, phase.total,
+                 phase.serial(), phase.estimate());
   };
   for (const Phase& phase : here.phases) {
-    print(*std::ranges::find(widest.phases, phase.name, &Phase::name), phase);
+    if (phase.total != 0) print(phase, *std::ranges::find(widest.phases, phase.name, &Phase::name));
   }
-  print(widest.sum(), here.sum());
+  print(here.sum(), widest.sum());
   std::print("\nOn one thread: {:.1f}%.", 100 * widest.sum().serial() / widest.sum().total);
   for (const Profile& each : simulated) {
-    const Phase all = each.sum();
     std::print(" Estimated speed-up on {} cores: {:.1f}.", each.cores,
-               all.total / (all.serial() + all.longest_paths));
+               alone / each.sum().estimate());
   }
   std::println();
 }
@@ -231,7 +242,7 @@ void wrap_run_tasks(std::size_t count, std::size_t workers, detail::Task run, co
 }
 
 int main(int argc, char** argv) {
-  Queue::observer = [](const char* name) { profile.enter(name); };
+  Queue::observer = [](const char* name) { profile.enter(name != nullptr ? name : outside); };
   const std::size_t dim = argc > 1 ? std::stoul(argv[1]) : 64;
   for (const Workload& work : workloads) {
     if (argc <= 2 || std::string_view(work.name).starts_with(argv[2])) report(work, dim);

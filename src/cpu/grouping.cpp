@@ -75,8 +75,10 @@ class Grouping {
     if (partitions() == 1) return;
     const std::size_t begin = piece.begin(job_.count.get());
     with_items(begin, [&](const auto& item_at) {
-      partitions_.deal(piece.number, begin, piece.end(job_.count.get()) - begin, item_at,
-                       [](Tagged item) { return item.number >> run_bits; });
+      partitions_.deal(
+          piece.number, begin, piece.end(job_.count.get()) - begin, item_at,
+          [](Tagged item) { return item.number >> run_bits; },
+          [](Tagged item) { return item.number >= first_slot; });
     });
   }
 
@@ -100,12 +102,12 @@ class Grouping {
       look_up(job_.sources, job_.terms.sources, offset, size);
     }
 
-    // The slots that belong to no key get no segment.
+    // The slots that belong to no key get no segment. Dealing has already left them out.
     std::size_t skip = 0;
     while (piece.number == 0 && skip < distinct && to.numbers[skip] < first_slot) ++skip;
     std::shift_left(to.numbers, to.numbers + distinct, static_cast<std::ptrdiff_t>(skip));
     std::shift_left(to.starts, to.starts + distinct, static_cast<std::ptrdiff_t>(skip));
-    if (partitions() == 1) return finish(distinct - skip);
+    if (partitions() == 1) return finish(distinct - skip, size);
     firsts_[piece.number + 1] = static_cast<std::uint32_t>(distinct - skip);
   }
 
@@ -113,7 +115,8 @@ class Grouping {
     if (partitions() == 1) return;
     firsts_[0] = 0;
     std::partial_sum(firsts_, firsts_ + partitions() + 1, firsts_);
-    finish(firsts_[partitions()]);
+    const Extent last = partitions_.extent(partitions() - 1);
+    finish(firsts_[partitions()], last.offset + last.size);
   }
 
   // Moves the partition's segments next to the others.
@@ -172,9 +175,9 @@ class Grouping {
                            [=](std::uint32_t at) { return by_position ? by_position[at] : T(at); });
   }
 
-  void finish(std::size_t segments) const {
+  void finish(std::size_t segments, std::size_t entries) const {
     *job_.total = static_cast<std::uint32_t>(segments);
-    job_.starts[segments] = static_cast<std::uint32_t>(job_.count.get());
+    job_.starts[segments] = static_cast<std::uint32_t>(entries);
   }
 
   Group job_;
@@ -187,7 +190,7 @@ class Grouping {
 }  // namespace
 
 void Queue::record(std::span<const Group> jobs) {
-  const Tasks pieces = dealers(*this, jobs, [](const Group& job) { return 2 * job.count.most; });
+  const Tasks pieces(*this, jobs, [](const Group& job) { return 2 * job.count.most; }, true);
   const std::size_t most = longest(jobs);
   const Workspace memory{{*this, pieces.most_workers(), 2 * std::min(most, largest_whole_batch)},
                          {*this, pieces.most_workers(), std::min(4 * most, largest_bitmap)}};

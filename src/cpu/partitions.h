@@ -22,13 +22,7 @@ struct Extent {
   std::size_t size = 0;
 };
 
-// Each piece that deals adds a run to each partition, so a job has at most one a thread.
-template <class Job>
-Tasks dealers(keyrow::Queue& queue, std::span<const Job> jobs, const auto& cost) {
-  const Tasks fine(queue, jobs, cost);
-  return fine.recut(queue,
-                    [&](std::size_t j) { return std::min(fine.pieces(j), fine.most_workers()); });
-}
+inline constexpr auto any_item = [](const auto&) { return true; };
 
 // In one region each piece of the batch deals its own items, so no two threads write near each
 // other. In the next, a partition is a run from each piece, and so is in batch order.
@@ -46,16 +40,20 @@ class Partitions {
   [[nodiscard]] std::size_t count() const { return std::size_t{1} << bits_; }
   [[nodiscard]] const Item* items() const { return items_; }
 
-  // The piece's items take the places from `begin` on. Only the low bits of a partition count.
+  // The piece's items take the places from `begin` on. Only the low bits of a partition count,
+  // and an item that `keeps` refuses is in none.
   void deal(std::size_t piece, std::size_t begin, std::size_t size, const auto& item_at,
-            const auto& partition_of) const {
+            const auto& partition_of, const auto& keeps) const {
     std::uint32_t* const edges = edges_ + (piece * stride());
     edges[0] = static_cast<std::uint32_t>(begin);
     edges[1] = 0;
     counting_sort(
         size, item_at,
-        [partition_of, mask = count() - 1](const Item& item) { return partition_of(item) & mask; },
-        {edges + 2, count()}, items_ + begin);
+        [=, none = count()](const Item& item) {
+          const std::size_t partition = partition_of(item) & (none - 1);
+          return keeps(item) ? partition : none;
+        },
+        {edges + 2, count() + 1}, items_ + begin);
   }
 
   // Calls visit(piece, items).
@@ -79,7 +77,7 @@ class Partitions {
 
  private:
   // A piece has its first place, and the edges of its runs from there. It takes whole cache lines.
-  [[nodiscard]] std::size_t stride() const { return (count() + 2 + 15) / 16 * 16; }
+  [[nodiscard]] std::size_t stride() const { return (count() + 3 + 15) / 16 * 16; }
 
   std::size_t pieces_ = 0;
   unsigned bits_ = 0;

@@ -18,12 +18,13 @@ std::size_t cost_of_misses(const auto& job) { return miss_cost * job.count.most;
 constexpr std::size_t most_pickers = 4;
 
 // Calls apply(job, items) on blocks of a job's items, such that items with the same
-// partition_of(job) are with one thread, in batch order.
+// partition_of(job) are with one thread, in batch order. Only those that `matters` takes are sure
+// to come.
 template <class Item, class Job>
 void record_exclusive(Queue& queue, const char* name, std::span<const Job> jobs,
                       const auto& most_bits, const auto& items_of, const auto& partition_of,
-                      const auto& apply) {
-  const Tasks pieces = dealers(queue, jobs, cost_of_misses<Job>);
+                      const auto& matters, const auto& apply) {
+  const Tasks pieces(queue, jobs, cost_of_misses<Job>, true);
   const auto is_dealt = [=](std::size_t j) { return pieces.pieces(j) > most_pickers; };
   const auto bits_for = [&](std::size_t j) {
     const unsigned bits = std::bit_width(pieces.pieces(j) - 1) + (is_dealt(j) ? 2 : 0);
@@ -41,7 +42,7 @@ void record_exclusive(Queue& queue, const char* name, std::span<const Job> jobs,
     if (!is_dealt(piece.job)) return;
     const std::size_t begin = piece.begin(job.count.get());
     all[piece.job].deal(piece.number, begin, piece.end(job.count.get()) - begin,
-                        items_of(job, begin), partition_of(job));
+                        items_of(job, begin), partition_of(job), matters);
   };
   const auto own = [=](const Piece& piece) {
     const Job& job = jobs[piece.job];
@@ -60,13 +61,12 @@ void record_exclusive(Queue& queue, const char* name, std::span<const Job> jobs,
         if (size >= block_size) apply(job, std::span(block, std::exchange(size, 0)));
       }
     };
-    const auto any = [](const Item&) { return true; };
     if (is_dealt(piece.job)) {
       all[piece.job].each_run(piece.number, [&](std::size_t, std::span<const Item> run) {
-        take(run.size(), [run](std::size_t i) { return run[i]; }, any);
+        take(run.size(), [run](std::size_t i) { return run[i]; }, any_item);
       });
     } else if (piece.of == 1) {
-      take(job.count.get(), items_of(job, 0), any);
+      take(job.count.get(), items_of(job, 0), any_item);
     } else {
       take(job.count.get(), items_of(job, 0), [piece, of = partition_of(job)](const Item& item) {
         return (of(item) & (piece.of - 1)) == piece.number;
@@ -99,6 +99,7 @@ void record_change(Queue& queue, const char* name, std::span<const Job> jobs, in
           return part_of(buckets, item.key);
         };
       },
+      any_item,
       [kernel](const Job& job, std::span<const KeyItem> items) {
         kernel(index_of(job).buckets(), items.data(), items.size());
       });
@@ -141,7 +142,7 @@ void Queue::record(std::span<const Erase> jobs) {
   record_change(*this, "erase", jobs, -1, kernels().erase);
 }
 
-// The slots that belong to no key take uses too, which spares a branch. Nothing reads those.
+// The slots that belong to no key may take uses too, which spares a branch. Nothing reads those.
 void Queue::record(std::span<const Touch> jobs) {
   record_exclusive<Use>(
       *this, "touch", jobs, [](const Touch&) { return most_partition_bits; },
@@ -153,6 +154,7 @@ void Queue::record(std::span<const Touch> jobs) {
       },
       // Four slots in turn go to each, so that two threads never write one pair of cache lines.
       [](const Touch&) { return [](Use use) { return use.slot / 4; }; },
+      [](Use use) { return use.slot >= first_slot; },
       [](const Touch& job, std::span<const Use> uses) {
         constexpr std::size_t ahead = 256;  // Most uses are of lines in the cache.
         const auto fetch = [infos = job.infos, uses](std::size_t i) {

@@ -82,10 +82,14 @@ void draw(const Fill& job, Range range) {
     float* const drawn = job.out != nullptr ? job.out + (at * job.dim) : scratch;
     const Target block{drawn, job.dim};
     kernels().fill(plan, job.draw, job.seed, job.keys + at, count, drawn);
-    kernels().copy(plan, {.count = {range.end - at}, .from = block, .to = job.values, .to_rows = job.slots + at}, 0, count);
+    kernels().copy(
+        plan,
+        {.count = {range.end - at}, .from = block, .to = job.values, .to_rows = job.slots + at}, 0,
+        count);
     if (job.out != nullptr && job.values.dtype != Dtype::float32)
-      kernels().copy(plan, {.count = {count}, .from = job.values, .from_rows = job.slots + at, .to = block}, 0,
-                     count);
+      kernels().copy(
+          plan, {.count = {count}, .from = job.values, .from_rows = job.slots + at, .to = block}, 0,
+          count);
   }
 }
 

@@ -53,7 +53,7 @@ class Deduplication {
     partitions_.deal(
         piece.number, begin, size,
         [keys = job.keys, taken](std::size_t i) { return KeyItem{keys[taken[i]], taken[i]}; },
-        [salt = salt_](KeyItem item) { return hash(item.key, salt); });
+        [salt = salt_](KeyItem item) { return hash(item.key, salt); }, any_item);
   }
 
   void find_repeats(const Piece& piece, const TaskMemory<std::uint32_t>& memory) const {
@@ -117,9 +117,9 @@ class Deduplication {
 }  // namespace
 
 void Queue::record(std::span<const Deduplicate> jobs) {
-  const Tasks pieces = dealers(*this, jobs, [](const Deduplicate& job) {
-    return (job.count.most / 2) + (2 * job.most_taken);
-  });
+  const Tasks pieces(
+      *this, jobs,
+      [](const Deduplicate& job) { return (job.count.most / 2) + (2 * job.most_taken); }, true);
   const TaskMemory<std::uint32_t> cells(*this, pieces.most_workers(),
                                         cells_per_key * std::min(longest(jobs), partition_size));
   const auto all = for_each_job(*this, jobs, [&](const Deduplicate& job, std::size_t j) {

@@ -29,13 +29,16 @@ class Tasks {
   // The least work that is worth a task. The unit is the time to copy a cache line.
   static constexpr std::size_t grain = 4096;
 
+  // Where each further piece adds to the work, `coarse` gives about one a thread.
   template <class Job>
-  Tasks(keyrow::Queue& queue, std::span<const Job> jobs, const auto& cost) : jobs_(jobs.size()) {
+  Tasks(keyrow::Queue& queue, std::span<const Job> jobs, const auto& cost, bool coarse = false)
+      : jobs_(jobs.size()) {
     std::size_t total = 0;
     for (const Job& job : jobs) total += cost(job);
-    const std::size_t ranges = range_count(total, grain);
+    std::size_t ranges = range_count(total, grain);
     if (ranges == 1) return;
     workers_ = static_cast<std::size_t>(num_threads());
+    if (coarse) ranges = std::min(ranges, workers_);
     cut(queue, [&](std::size_t j) { return ((cost(jobs[j]) * ranges) + (total / 2)) / total; });
   }
 
