@@ -38,8 +38,8 @@ void deduplicate(Queue& queue, std::span<Batch> batches, Checks& checks) {
 void reserve(Queue& queue, Batch& batch) {
   const Count misses = queue.known({batch.most_absent, batch.misses.total});
   if (misses.most + batch.leaving == 0) return;
-  batch.arrivals = {.count = misses, .keys = batch.misses.distinct};
-  batch.arrivals.most_victims =
+  batch.new_keys = {.count = misses, .keys = batch.misses.distinct};
+  batch.new_keys.most_victims =
       batch.map->reserve(queue, misses.most, batch.leaving, batch.ticks());
   SlotMap& waiting = batch.store->waiting;
   batch.meets_waiting = admits(batch) || (batch.ticks() && waiting.bounds(queue).size != 0);
@@ -62,7 +62,7 @@ class Admission {
     };
     queue.launch<Find>([&](const auto& add) {
       each([&](const Batch& batch, Admit& admit, std::uint64_t*& kept) {
-        const Count count = batch.arrivals.count;
+        const Count count = batch.new_keys.count;
         Slot* const found = queue.take<Slot>(count.most);
         const auto flags = [&] { return queue.take<bool>(count.most); };
         kept = queue.take<std::uint64_t>(count.most);
@@ -88,7 +88,7 @@ class Admission {
           return Select{admit.count, flags, queue.take<std::uint32_t>(1),
                         queue.take<std::uint32_t>(admit.count.most)};
         };
-        const auto pick = [&](const bool* flags, Batch::Arrivals& to) {
+        const auto pick = [&](const bool* flags, Batch::NewKeys& to) {
           Select job = select(flags);
           job.keys = batch.misses.distinct;
           to.keys = job.picked_keys = queue.take<Key>(admit.count.most);
@@ -96,7 +96,7 @@ class Admission {
           to.count = {admit.count.most, job.total};
           add(job);
         };
-        pick(admit.admitted, batch.arrivals);
+        pick(admit.admitted, batch.new_keys);
         if (admits(batch)) pick(admit.starts_waiting, batch.waiting);
         Select gone = select(admit.stops_waiting);
         gone.numbers = admit.waiting_slots;
@@ -116,9 +116,9 @@ void draw_first_values(Queue& queue, std::span<const Batch> batches) {
       const Store& store = *batch.store;
       const bool draws = batch.access == Access::look_up || batch.access == Access::prepare;
       const bool clears = !store.state_is_zero && store.keys.epoch() != 0;
-      if (batch.arrivals.count.most == 0 || batch.map != &store.keys || !(draws || clears))
+      if (batch.new_keys.count.most == 0 || batch.map != &store.keys || !(draws || clears))
         continue;
-      add(Fill{batch.arrivals.count, store.dim, batch.arrivals.keys, batch.arrivals.slots,
+      add(Fill{batch.new_keys.count, store.dim, batch.new_keys.keys, batch.new_keys.slots,
                draw_for(store.options.init), store.options.seed, draws ? store.values() : Target{},
                batch.all_new() ? batch.out : nullptr, clears ? store.state() : Target{},
                store.keys.view().counts});
@@ -156,16 +156,16 @@ void probe(Queue& queue, std::span<Batch> batches, Checks& checks) {
 }
 
 void insert(Queue& queue, std::span<Batch> batches) {
-  if (std::ranges::any_of(batches, [](const Batch& b) { return b.arrivals.count.most != 0; })) {
+  if (std::ranges::any_of(batches, [](const Batch& b) { return b.new_keys.count.most != 0; })) {
     const Admission admission(queue, batches);
     const auto each_map = [&](const auto& visit) {
       for (Batch& batch : batches) {
-        if (batch.arrivals.count.most != 0) visit(batch, *batch.map, batch.arrivals);
+        if (batch.new_keys.count.most != 0) visit(batch, *batch.map, batch.new_keys);
         if (batch.waiting.count.most != 0) visit(batch, batch.store->waiting, batch.waiting);
       }
     };
     queue.launch<Loop>([&](const auto& add) {
-      each_map([&](const Batch& batch, const SlotMap& map, Batch::Arrivals& keys) {
+      each_map([&](const Batch& batch, const SlotMap& map, Batch::NewKeys& keys) {
         keys.slots = batch.all_new() ? batch.slots : queue.take<Slot>(keys.count.most);
         const bool in_batch = &map == batch.map && !batch.all_new();
         add(Create{keys.count, map.view(), keys.keys, keys.picks,
@@ -176,13 +176,13 @@ void insert(Queue& queue, std::span<Batch> batches) {
       });
     });
     queue.launch<Insert>([&](const auto& add) {
-      each_map([&](const Batch&, const SlotMap& map, const Batch::Arrivals& keys) {
+      each_map([&](const Batch&, const SlotMap& map, const Batch::NewKeys& keys) {
         add(Insert{keys.count, map.index(), keys.keys, keys.slots});
       });
     });
     draw_first_values(queue, batches);
     queue.launch<Loop>([&](const auto& add) {
-      each_map([&](const Batch& batch, const SlotMap& map, const Batch::Arrivals& keys) {
+      each_map([&](const Batch& batch, const SlotMap& map, const Batch::NewKeys& keys) {
         Recount counted = map.recount();
         counted.created = keys.count;
         add(counted);
@@ -211,16 +211,16 @@ void close(Queue& queue, std::span<const Batch> batches) {
   List<Overflow> overflows(queue.host());
   List<Store*> changed(queue.host());
   for (const Batch& batch : batches) {
-    const auto note = [&](SlotMap& map, const Batch::Arrivals& keys, std::size_t most_spared) {
+    const auto note = [&](SlotMap& map, const Batch::NewKeys& keys, std::size_t most_spared) {
       if (!batch.ticks() || keys.count.most == 0 || !map.settings().limit) return;
       overflows.push_back(
           {&map, keys.most_victims, clock_of(batch), most_spared, keys.count, keys.slots});
     };
-    note(*batch.map, batch.arrivals, batch.size);
+    note(*batch.map, batch.new_keys, batch.size);
     note(batch.store->waiting, batch.waiting, 0);
     const bool writes = batch.access == Access::write || batch.access == Access::load;
     if (batch.map == &batch.store->keys && batch.store->options.default_key &&
-        (writes || batch.arrivals.count.most != 0)) {
+        (writes || batch.new_keys.count.most != 0)) {
       changed.push_back(batch.store);
     }
   }

@@ -18,7 +18,7 @@ enum class Access : std::uint8_t {
 // The keys of one table in one call.
 struct Batch {
   // Keys that are to get slots in one map.
-  struct Arrivals {
+  struct NewKeys {
     Count count;
     Key* keys = nullptr;
     std::uint32_t* picks = nullptr;  // If set, which of the misses they are.
@@ -39,14 +39,14 @@ struct Batch {
   // The phases fill in the rest.
   std::size_t most_absent = 0;
   Deduplicate misses = {};
-  Arrivals arrivals = {};
-  Arrivals waiting = {};
+  NewKeys new_keys = {};
+  NewKeys waiting = {};
   bool meets_waiting = false;
 
   [[nodiscard]] bool ticks() const { return access != Access::read && access != Access::load; }
   // Whether the host knows that each key is another new one, and gets a row.
   [[nodiscard]] bool all_new() const {
-    return arrivals.count.is_known() && arrivals.count.most == size;
+    return new_keys.count.is_known() && new_keys.count.most == size;
   }
 };
 
