@@ -35,7 +35,6 @@ add_library(keyrow STATIC
   pipeline/backward.cpp
   pipeline/edit.cpp
   pipeline/evict.cpp
-  pipeline/exchange.cpp
   pipeline/forward.cpp
   pipeline/queue.cpp
   pipeline/read.cpp
@@ -52,9 +51,11 @@ add_library(keyrow STATIC
   runtime/rw_lock.cpp
   table/checks.cpp
   table/contents.cpp
+  table/exchange.cpp
   table/gradient.cpp
   table/group.cpp
   table/passes.cpp
+  table/received.cpp
   table/settings.cpp
   table/steps.cpp
   table/stored_state.cpp

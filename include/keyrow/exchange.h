@@ -11,10 +11,15 @@ namespace keyrow {
 // number of ranks each needs only the few old shards that overlap its range.
 std::size_t owner_of(Key key, std::size_t ranks);
 
-// One rank's side of a forward and a backward pass. Each query's table is this rank's shard.
-//
-// The caller moves the messages, each with one all-to-all. A message has a part for each rank in
-// turn, and in that a part for each table. Each distinct key is in it once.
+// What a rank gives to an all-to-all: 32-bit words, with a part for each rank in turn.
+struct Message {
+  Buffer<float> words;
+  std::vector<std::size_t> sent;      // The size of each part,
+  std::vector<std::size_t> received;  // and of each that will come back.
+};
+
+// One rank's side of a forward and a backward pass. Each query's table is this rank's shard. The
+// caller moves the messages, in which each distinct key comes once.
 class Exchange {
  public:
   // The queries' features and arrays must last until read() returns. Their probes are ignored.
@@ -23,32 +28,34 @@ class Exchange {
   Exchange& operator=(Exchange&&) noexcept;
   ~Exchange();
 
-  // Message 1: the number of keys in each part, [ranks, tables].
+  // The number of keys for each rank and table, [ranks, tables].
   [[nodiscard]] Buffer<std::int64_t> counts() const;
 
-  // Message 2: for each key, its two halves and its number of occurrences.
-  [[nodiscard]] Buffer<std::uint32_t> requests() const;
+  // Given the counts that came back: the keys, each with its number of occurrences.
+  Message requests(std::span<const std::int64_t> counts);
 
-  // Looks up what the ranks sent, in one call a table. Message 3: a row for each request.
-  Buffer<float> serve(std::span<const std::int64_t> counts,
-                      std::span<const std::uint32_t> requests);
+  // Looks up what the ranks sent, and gives each key's row and slot. If the lookup fails, the
+  // message says so, and read() throws on all ranks.
+  Message serve(std::span<const float> requests);
 
   // Fills the queries' outputs from the rows that came back.
   void read(std::span<const float> rows);
 
-  // Message 4: a rank's part has a float for each table, which tells whether it has a gradient, and
-  // then the summed gradient of each key over the number of ranks. There is one entry for each
-  // query, whose table and probe are ignored. The gradients of weights need no message, and are
-  // written here.
-  [[nodiscard]] Buffer<float> gradients(std::span<const Backward> queries) const;
-
-  // The gradient of each of this rank's shards, unless no rank had one for that table.
-  [[nodiscard]] std::vector<std::optional<Gradient>> backward(
-      std::span<const float> gradients) const;
+  // Each slot's summed gradient over the number of ranks, for receive_gradients(). `numbers` has
+  // each query's place among the tables there. `received` stays empty, because other ranks may have
+  // gradients for other tables or none. The queries' tables and probes are ignored, and the
+  // gradients of weights are written here.
+  [[nodiscard]] Message gradients(std::span<const Backward> queries,
+                                  std::span<const std::uint32_t> numbers) const;
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+// Takes any parts of Exchange::gradients, end to end. They name slots, so the owner keeps nothing
+// from the forward pass. A table has a gradient, on all ranks, if any rank had one for it.
+std::vector<std::optional<Gradient>> receive_gradients(std::span<const Table* const> tables,
+                                                       std::span<const float> words);
 
 }  // namespace keyrow

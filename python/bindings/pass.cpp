@@ -1,4 +1,5 @@
 // A forward pass over a group of tables, local or sharded, and its backward pass.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <numeric>
@@ -72,50 +73,35 @@ class Pass {
     return answer(without_gil([&] { return keyrow::backward(asked.queries); }), asked, wanted);
   }
 
-  // The same two passes for shards. all_to_all(message, sent, received) takes the number of
-  // elements for and from each rank.
-  nb::list exchange_forward(nb::handle all_to_all) {
+  // The same two passes for shards. swap_counts takes an array [ranks, tables], and
+  // all_to_all(message, sent, received) the number of elements for and from each rank.
+  nb::list exchange_forward(nb::handle swap_counts, nb::handle all_to_all) {
     Exchange& exchange = exchange_.value();
-    const Buffer<std::int64_t> asked = exchange.counts();
-    const Sizes even(asked.size() / queries_.size(), queries_.size());
-    const nb::object counts = all_to_all(flat(exchange.counts()), even, even);
+    const auto swapped = [&](Message message) {
+      return all_to_all(flat(std::move(message.words)), message.sent, message.received);
+    };
+    const nb::object counts = swap_counts(flat(exchange.counts()));
     const auto served = Input<std::int64_t>(counts, "counts").span();
-
-    // As int32, which each back end can send.
-    const auto words =
-        std::make_shared<Buffer<std::uint32_t>>(without_gil([&] { return exchange.requests(); }));
-    const auto three = [](const Query&) { return 3UZ; };
-    const nb::object requests =
-        all_to_all(kind_.wrap(words->data(), nb::dtype<std::int32_t>(), {words->size()}, words),
-                   by_rank(asked, three), by_rank(served, three));
-    const auto received = Input<std::int32_t>(requests, "requests").span();
-
-    const auto dim = [](const Query& query) { return query.table->dim(); };
-    floats_asked_ = by_rank(asked, dim);
-    floats_served_ = by_rank(served, dim);
-    Buffer<float> own = without_gil([&] {
-      return exchange.serve(
-          served, {reinterpret_cast<const std::uint32_t*>(received.data()), received.size()});
-    });
-    const nb::object rows = all_to_all(flat(std::move(own)), floats_served_, floats_asked_);
+    const nb::object requests = swapped(without_gil([&] { return exchange.requests(served); }));
+    const auto keys = Input<float>(requests, "requests").span();
+    const nb::object rows = swapped(without_gil([&] { return exchange.serve(keys); }));
     const auto floats = Input<float>(rows, "rows").span();
     without_gil([&] { exchange.read(floats); });
     return results();
   }
 
-  nb::list exchange_backward(const nb::list& grads, const nb::tuple& wanted,
-                             nb::handle all_to_all) const {
-    const Exchange& exchange = exchange_.value();
+  // `numbers` has one for each feature's table. Returns the message, the size of each rank's part,
+  // and the list of backward() with None for the tables.
+  nb::tuple exchange_backward(const nb::list& grads, const nb::tuple& wanted,
+                              const std::vector<std::uint32_t>& numbers) const {
     const Backwards asked = backwards(grads, wanted);
-    const auto with_flags = [&](Sizes sizes) {
-      for (std::size_t& size : sizes) size += queries_.size();
-      return sizes;
-    };
-    const nb::object message =
-        all_to_all(flat(without_gil([&] { return exchange.gradients(asked.queries); })),
-                   with_flags(floats_asked_), with_flags(floats_served_));
-    const auto floats = Input<float>(message, "gradients").span();
-    return answer(without_gil([&] { return exchange.backward(floats); }), asked, wanted);
+    std::vector<std::uint32_t> by_query(queries_.size());
+    for (std::size_t f = 0; f < places_.size(); ++f) by_query[places_[f].query] = numbers.at(f);
+    Message message =
+        without_gil([&] { return exchange_.value().gradients(asked.queries, by_query); });
+    return nb::make_tuple(
+        flat(std::move(message.words)), message.sent,
+        answer(std::vector<std::optional<Gradient>>(queries_.size()), asked, wanted));
   }
 
  private:
@@ -281,16 +267,6 @@ class Pass {
     return sharded_ ? Device{} : query.table->device();
   }
 
-  // The size of each rank's part of a message, from its keys for each table.
-  Sizes by_rank(std::span<const std::int64_t> counts, const auto& per_key) const {
-    Sizes sizes(counts.size() / queries_.size());
-    for (std::size_t i = 0; i < counts.size(); ++i) {
-      sizes[i / queries_.size()] +=
-          static_cast<std::size_t>(counts[i]) * per_key(queries_[i % queries_.size()]);
-    }
-    return sizes;
-  }
-
   template <class T>
   nb::object flat(Buffer<T> buffer) const {
     const Shape shape{buffer.size()};
@@ -307,8 +283,6 @@ class Pass {
   std::vector<Probe> probes_;
   std::vector<Result> results_;
   std::optional<Exchange> exchange_;
-  Sizes floats_asked_;
-  Sizes floats_served_;
 };
 
 // Keys, or (keys, starts), as a feature, if they are of `type` and need no conversion. Else None.
@@ -325,6 +299,12 @@ nb::object ready_feature(nb::handle value, bool pooled, nb::handle type) {
   const auto pair = nb::borrow<nb::tuple>(value);
   if (!pooled || pair.size() != 2 || axes(pair[0]) != 1 || axes(pair[1]) != 1) return nb::none();
   return nb::make_tuple(pair[0], pair[1], nb::none(), true);
+}
+
+std::vector<std::optional<Gradient>> received(const std::vector<const Table*>& tables,
+                                              nb::handle message) {
+  const auto words = Input<float>(message, "message").span();
+  return without_gil([&] { return receive_gradients(tables, words); });
 }
 
 nb::object owners(nb::handle key_array, std::size_t ranks) {
@@ -345,6 +325,7 @@ void bind_pass(nb::module_& module) {
       .def("exchange_forward", &Pass::exchange_forward)
       .def("exchange_backward", &Pass::exchange_backward);
   module.def("ready_feature", ready_feature, nb::arg().none(), nb::arg(), nb::arg());
+  module.def("receive_gradients", received, nb::arg().none(), nb::arg());
   module.def("owners", owners);
 }
 

@@ -16,10 +16,6 @@ from keyrow._upgrade import VERSION, upgraded_ftrl_state
 LOADED = "loaded"
 """In place of a trainer: the optimizer state came from outside, for the next one to go on with."""
 
-SHARDED = (
-    "{} would hold only this rank's shard of a keyrow table. "
-    "Call keyrow.distributed.save on all ranks instead."
-)
 OTHER_WAYS = (
     "Average models with keyrow.optim.AveragedModel, and load a checkpoint with load_state_dict "
     "or keyrow.distributed.load."
@@ -206,11 +202,13 @@ class Table:
 
         The file is replaced only once the new one is whole and on disk.
         """
+        self._check_unsharded("A checkpoint")
         with progress("Saving", path) as report:
             self._native.save(path, bool(backup), report)
 
     def save_delta(self, path: Path) -> None:
         """Write what changed since the chain's last file."""
+        self._check_unsharded("A delta")
         with progress("Saving", path) as report:
             self._native.save_delta(path, report)
 
@@ -256,9 +254,15 @@ class Table:
         return table
 
     def _check_whole(self) -> None:
-        if self._shard:
-            raise RuntimeError(SHARDED.format("A copy or pickle"))
+        self._check_unsharded("A copy or pickle")
         self._check_unedited()
+
+    def _check_unsharded(self, result: str) -> None:
+        if self._shard:
+            raise RuntimeError(
+                f"{result} would hold only this rank's shard of a keyrow table. "
+                "Call keyrow.distributed.save on all ranks instead."
+            )
 
     # The rest serves keyrow's other modules.
 
@@ -273,7 +277,8 @@ class Table:
         self._dim = native.dim()
         # Set by the keyrow.optim optimizer whose state the table holds.
         self._trainer = trainer
-        self._shard: Any = None  # Set by keyrow.distributed.
+        self._shard: Any = None  # Set by keyrow.distributed,
+        self._number = 0  # with the table's place among the shard's.
         self._handle: Any = None  # A weak reference, once a module of keyrow.nn holds the table.
         self._edited = False  # Whether a state dict was written to, and not loaded since.
         # Whether no lookup changes what another one reads; and if one may, the latest lookup.

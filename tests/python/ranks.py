@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import random
 import sys
 import time
 from datetime import timedelta
@@ -54,10 +55,10 @@ class Run:
 
     def train(self, steps):
         for step in steps:
-            random = torch.Generator().manual_seed(step)
+            generator = torch.Generator().manual_seed(step)
             scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
             for micro in range(2):
-                ids = UNIVERSE[torch.randint(60, (24, 3), generator=random)]
+                ids = UNIVERSE[torch.randint(60, (24, 3), generator=generator)]
                 cuts = [[0, 9], [5, 24], [11, 11]][step % 3][: self.ranks - 1]
                 quiet = self.ranks > 1 and micro == 0
                 with self.model.no_sync() if quiet else contextlib.nullcontext():
@@ -74,16 +75,20 @@ class Run:
         return self
 
     def result(self):
-        result = {"dense": [p.detach() for p in keyrow.nn.dense(self.plain)]}
-        for name, module in self.plain.named_modules():
-            if hasattr(module, "table"):
-                rows = module.table.export()
-                columns = (rows.values, rows.counters.astype("int64"), *rows.state.values())
-                result[name] = {
-                    key: [rows.step_count, *(torch.tensor(column[i]) for column in columns)]
-                    for i, key in enumerate(rows.keys.tolist())
-                }
-        return result
+        return contents(self.plain)
+
+
+def contents(model):
+    result = {"dense": [p.detach() for p in keyrow.nn.dense(model)]}
+    for name, module in model.named_modules():
+        if hasattr(module, "table"):
+            rows = module.table.export()
+            columns = (rows.values, rows.counters.astype("int64"), *rows.state.values())
+            result[name] = {
+                key: [rows.step_count, *(torch.tensor(column[i]) for column in columns)]
+                for i, key in enumerate(rows.keys.tolist())
+            }
+    return result
 
 
 def trains(folder, rank, ranks):
@@ -97,9 +102,105 @@ def trains(folder, rank, ranks):
 def resumes(folder, rank, ranks):
     run = Run(99, rank, ranks)
     if ranks > 1:
-        run.model = torch.compile(run.model, backend="aot_eager")
+        run.plain.compile(backend="aot_eager", fullgraph=True)
     keyrow.distributed.load(folder / "saved2", run.model, run.optimizer)
     return run.train(range(5, 8)).result()
+
+
+class Parts(torch.nn.Module):
+    """Gives a score from each table, for a loss to choose from."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        options = {"init": keyrow.Normal(0, 0.5)}
+        tables = {"a": 3, "b": {"dim": 3, "mode": "max", "default_key": int(UNIVERSE[7])}}
+        self.many = keyrow.nn.EmbeddingCollection(tables, {"c": "a"}, admit_after=2, **options)
+        self.left, self.right, self.tied = (keyrow.nn.Embedding(3, **options) for _ in range(3))
+        self.tied.weight = self.left.weight
+        self.scale = torch.nn.Parameter(torch.ones(3))
+
+    def forward(self, ids, features):
+        rows = [*self.many(dict.fromkeys(features, ids)).values()]
+        rows += [module(ids).sum(1) for module in (self.left, self.right, self.tied)]
+        return [(x * self.scale).sin().sum(1) for x in rows], self.scale.sum()
+
+
+def runs_random_programs(folder, rank, ranks):
+    """Three workers have their own samples and losses. A rank does some workers' share."""
+    results = []
+    for seed in range(6):
+        draw = random.Random(seed)
+        model = plain = Parts()
+        if seed == 4:
+            plain.right.weight.register_hook(lambda grad: grad)
+        if ranks > 1:
+            model = keyrow.distributed.parallelize(plain)
+        if ranks == 2 and seed == 5:
+            plain.compile(backend="aot_eager", fullgraph=True, dynamic=False)
+        optimizer = keyrow.optim.AdamW(model.parameters(), lr=0.05, eps=0.1)
+        for _ in range(6):
+            for _ in range(draw.randint(1, 2)):
+                features = draw.sample("abc", draw.randint(1, 3)) if seed < 5 else "abc"
+                sizes = [draw.choice([0, 1, 6]) if seed < 5 else 4 for _ in range(3)]
+                ids = [UNIVERSE[draw.choices(range(30), k=2 * n)].view(n, 2) for n in sizes]
+                used = [draw.sample(range(len(features) + 3), draw.randint(0, 2)) for _ in sizes]
+                workers = range(3)[rank::ranks]
+                scores, loss = model(torch.cat([ids[w] for w in workers]), features)
+                loss = loss * len(workers)
+                for n, score in enumerate(scores):
+                    for w, own in zip(
+                        workers, score.split([sizes[w] for w in workers]), strict=True
+                    ):
+                        loss = loss + own.sum() if n in used[w] else loss
+                (loss * ranks).backward()
+            if draw.random() < 0.5:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+            optimizer.zero_grad()
+        results.append(contents(plain))
+    return results
+
+
+def disagrees(folder, rank, ranks):
+    """Each fault raises on all ranks, and leaves them able to go on."""
+    ids = UNIVERSE[:8]
+    modules = [keyrow.nn.Embedding(2), keyrow.nn.Embedding(5), keyrow.nn.Embedding(2, max_rows=2)]
+    a, b, small = model = keyrow.distributed.parallelize(torch.nn.ModuleList(modules))
+    a(ids).sum().backward()
+    pairs = [
+        (lambda: a(ids), lambda: b(ids)),
+        (lambda: a(ids), lambda: a.eval()(ids)),
+        (lambda: b(ids).sum().backward(), lambda: (b(ids), b(ids))),
+        (lambda: a.weight.grad.norm(), lambda: b(ids)),
+        (lambda: torch.autograd.grad(b(ids).sum(), b.weight), lambda: b(ids).sum().backward()),
+        (lambda: keyrow.distributed.save(folder / "never", model), lambda: b(ids)),
+    ]
+    errors = []
+    for pair in pairs:
+        with pytest.raises(RuntimeError, match="ranks disagree") as caught:
+            pair[rank]()
+        errors.append(str(caught.value))
+    crowd = torch.tensor([key for key in range(9) if keyrow._core.owners(torch.tensor(key), 2)])
+    with pytest.raises((RuntimeError, ValueError)[rank], match=("rank 1", "max_rows")[rank]):
+        small(crowd)
+    (gradient,) = torch.autograd.grad(b(ids[rank::2]).sum(), b.weight)
+    assert gradient.norm(1) == 8 * 5 / 2
+    return errors
+
+
+def finishes_uneven_data(folder, rank, ranks):
+    bag = keyrow.nn.EmbeddingBag(1, init=keyrow.Constant(0))
+    model = keyrow.distributed.parallelize(torch.nn.Sequential(bag, torch.nn.Linear(1, 1)))
+    with pytest.raises(RuntimeError, match="until_all_end"), model.join():
+        pass
+    optimizer = keyrow.optim.SGD(model.parameters())
+    batches = [UNIVERSE[:6].view(3, 2)] * (1 + 2 * rank)
+    for batch in keyrow.distributed.until_all_end(batches, batches[0][:0], model):
+        model(batch).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return bag.table.step_count, int(bag.table.export().counters.sum())
 
 
 def splits_max_rows(folder, rank, ranks):
@@ -115,16 +216,28 @@ def splits_max_rows(folder, rank, ranks):
 def refuses(folder, rank, ranks):
     ids = UNIVERSE[:6].view(2, 3)
     replicated = DistributedDataParallel(Model(0))
-    flattened = fully_shard(Model(0), mesh=init_device_mesh("cpu", (ranks,)))
+    mesh = init_device_mesh("cpu", (ranks,))
     for call in (
         lambda: replicated(ids),
-        lambda: flattened(ids),
+        lambda: fully_shard(Model(0), mesh=mesh),
         lambda: keyrow.distributed.save(folder / "never", Model(0)),
     ):
         with pytest.raises(RuntimeError, match="parallelize"):
             call()
+    partly = Model(0)
+    fully_shard(partly.head, mesh=mesh)
+    partly.single(ids).sum().backward()
+    with pytest.raises(RuntimeError, match="parallelize"):
+        keyrow.optim.SGD(keyrow.nn.tables(partly)).step()
     run = Run(0, rank, ranks)
-    for call in (run.model.state_dict, run.optimizer.state_dict, lambda: copy.deepcopy(run.plain)):
+    with pytest.raises(RuntimeError, match="before parallelize"):
+        run.plain.single.table = keyrow.Table(4)
+    for call in (
+        run.model.state_dict,
+        run.optimizer.state_dict,
+        lambda: copy.deepcopy(run.plain),
+        lambda: run.plain.single.table.save(folder / "never"),
+    ):
         with pytest.raises(RuntimeError, match=r"distributed\.save"):
             call()
     with pytest.raises(ValueError, match="dims"):

@@ -15,8 +15,16 @@ import ranks
 EXAMPLE = Path(__file__).parents[2] / "examples/clicks.py"
 ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 SCENARIOS = {
-    2: ["trains", "splits_max_rows", "refuses", "dies_in_a_save"],
-    3: ["trains", "resumes", "splits_max_rows"],
+    2: [
+        "trains",
+        "runs_random_programs",
+        "disagrees",
+        "finishes_uneven_data",
+        "splits_max_rows",
+        "refuses",
+        "dies_in_a_save",
+    ],
+    3: ["trains", "runs_random_programs", "resumes", "splits_max_rows"],
 }
 
 
@@ -38,17 +46,44 @@ def results(folder, scenario, count):
     return [torch.load(folder / f"{scenario}-{count}-{rank}") for rank in range(count)]
 
 
-def assert_matches_one_process(shards):
-    expected = ranks.Run(0).train(range(8)).result()
+def assert_shards_match(shards, expected):
     for shard in shards:
         torch.testing.assert_close(shard["dense"], shards[0]["dense"], rtol=0, atol=0)
     merged = {"dense": shards[0]["dense"]}
     for name in expected.keys() - {"dense"}:
         merged[name] = {key: row for shard in shards for key, row in shard[name].items()}
         assert sum(len(shard[name]) for shard in shards) == len(expected[name])
-        assert all(shard[name] for shard in shards)
     torch.testing.assert_close(merged, expected, rtol=0, atol=1e-5)
-    assert next(iter(merged["single"].values()))[0] == 7  # One step overflowed.
+
+
+def assert_matches_one_process(shards):
+    expected = ranks.Run(0).train(range(8)).result()
+    assert_shards_match(shards, expected)
+    assert all(rows for shard in shards for rows in shard.values())
+    assert next(iter(expected["single"].values()))[0] == 7  # One step overflowed.
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_random_programs_match_one_process(folder, count):
+    alone = ranks.runs_random_programs(folder, 0, 1)
+    for expected, *shards in zip(
+        alone, *results(folder, "runs_random_programs", count), strict=True
+    ):
+        assert_shards_match(shards, expected)
+
+
+def test_ranks_that_disagree_get_the_same_error(folder):
+    first, second = results(folder, "disagrees", 2)
+    assert first == second
+    assert (
+        "rank 0 is in a training lookup of ['0'], and rank 1 in a training lookup of ['1']"
+        in first[0]
+    )
+
+
+def test_a_rank_with_less_data_serves_until_all_end(folder):
+    steps, uses = zip(*results(folder, "finishes_uneven_data", 2), strict=True)
+    assert (steps, sum(uses)) == ((3, 3), 4 * 6)
 
 
 @pytest.mark.parametrize("count", [2, 3])

@@ -17,7 +17,7 @@ from keyrow._torch import unwrapped
 from keyrow._upgrade import VERSION
 from keyrow.distributed._parallelize import table_modules
 from keyrow.distributed._storage import Reader, write
-from keyrow.nn._shard import Shard, without_tables
+from keyrow.nn._shard import Call, Shard, without_tables
 
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
 
@@ -36,6 +36,9 @@ def save(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
         raise RuntimeError("Each rank has its own copy of a table: call parallelize before save")
     alone = None in shards or not dist.is_initialized()
     shard = _WHOLE if alone else next(iter(shards), Shard(dist.get_rank(), dist.get_world_size()))
+
+    if not alone:
+        shard.meet(Call("keyrow.distributed.save"))
 
     with without_tables():
         common = {

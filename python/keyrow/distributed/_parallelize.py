@@ -1,7 +1,11 @@
 """Shards a model's tables, and wraps the rest in DistributedDataParallel."""
 
+import weakref
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,7 +15,10 @@ from keyrow import _torch
 from keyrow._table import LOADED, Table
 from keyrow.nn._handle import Handle, dense
 from keyrow.nn._module import TableModule
-from keyrow.nn._shard import Shard
+from keyrow.nn._returning import expect_gradients
+from keyrow.nn._shard import Call, Shard
+
+Batch = TypeVar("Batch")
 
 
 def parallelize(
@@ -24,18 +31,56 @@ def parallelize(
     """
     if not dist.is_initialized():
         raise RuntimeError("parallelize needs torch.distributed.init_process_group to come first")
-    modules = table_modules(model)
+    # A table that several modules share goes by the first one's name.
+    by_table = {id(m.table): (name, m) for name, m in reversed(table_modules(model).items())}
+    modules = dict(sorted(by_table.values(), key=lambda pair: pair[0]))
     shard = _new_shard(process_group or dist.group.WORLD)
     _check(modules, shard)
-    for module in modules.values():
+    for number, (name, module) in enumerate(modules.items()):
         _keep_share(module.table, shard)
+        module.table._number = number
         module.handle.point_at(module.table)
+        shard.handles[name] = weakref.ref(module.handle)
 
-    if not any(parameter.requires_grad for parameter in dense(model)):
+    trained = [parameter for parameter in dense(model) if parameter.requires_grad]
+    if not trained:
         return model
+    for parameter in trained if modules else ():
+        parameter.register_post_accumulate_grad_hook(partial(_end_with_gradients, shard))
     parameters = model.named_parameters(remove_duplicate=False)
     _torch.ignore_in_ddp(model, [name for name, p in parameters if isinstance(p, Handle)])
-    return DistributedDataParallel(model, process_group=process_group, **ddp_options)
+    return _Wrapper(model, process_group=process_group, **ddp_options)
+
+
+def until_all_end(
+    batches: Iterable[Batch], empty: Batch, model: torch.nn.Module
+) -> Iterator[Batch]:
+    """Yield this rank's batches, and then `empty` for as long as another rank has some.
+
+    A rank that has run out of data must go on, because it still serves and steps its shards.
+    """
+    shard = next((module.table._shard for module in table_modules(model).values()), None)
+    if shard is None:
+        yield from batches
+        return
+    for has_data, batch in chain(zip(repeat(True), batches), repeat((False, empty))):
+        if not shard.meet(Call("until_all_end"), torch.tensor([[has_data]], device="cpu")).any():
+            return
+        yield batch
+
+
+class _Wrapper(DistributedDataParallel):
+    def join_hook(self, **_: Any) -> Any:
+        raise RuntimeError(
+            "A rank that has joined could not serve its shards of keyrow tables. Train on uneven "
+            "data with keyrow.distributed.until_all_end."
+        )
+
+
+def _end_with_gradients(shard: Shard, _: torch.Tensor) -> None:
+    """A rank whose loss uses no table still has to take in the others' gradients."""
+    if _torch.fills_every_grad():
+        expect_gradients(shard)
 
 
 def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
@@ -63,10 +108,6 @@ def _check(modules: dict[str, TableModule], shard: Shard) -> None:
     for name, (_, options) in everyones[0].items():
         if modules[name].table._shard is not None:
             raise ValueError(f"table {name!r} is sharded already")
-        if options.default_key is not None:
-            raise ValueError(
-                f"table {name!r} has a default_key, whose row only one rank would have"
-            )
         if any(0 < (limit or 0) < shard.ranks for limit in (options.max_rows, options.max_waiting)):
             raise ValueError(
                 f"table {name!r} has a max_rows or max_waiting under one for each rank"

@@ -27,8 +27,8 @@ def as_lookup(node: fx.Node) -> Lookup | None:
         return None
     arguments: Any = node.args
     handles, tokens, ids, plan, concat, *_ = arguments
-    entry, *more = entries_of(plan)
-    if more or concat or entry.mode or example(ids[0]).ndim > _MOST_AXES:
+    entry = entries_of(plan)[0]  # A second token is another table's, or a shard's.
+    if len(tokens) > 1 or concat or entry.mode or example(ids[0]).ndim > _MOST_AXES:
         return None
     traits = (entry.dim, entry.dtype, entry.settled)
     return Lookup(handles[0], tokens[0], ids[0], entry.trains, *traits)

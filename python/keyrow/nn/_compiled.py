@@ -55,6 +55,8 @@ def read_traced(
         lines.append(f"{handles[f].traits} {modes[f]} {flags}")
         ids += [keys] if offsets is None else [keys, offsets]
     tokens = [handle.token for handle in handles]
+    if shard := handles[0].table._shard:
+        tokens.append(shard.token)
     results: list[Tensor] = torch.ops.keyrow.lookup.default(
         handles, tokens, ids, ";".join(lines), concat, weights_of(features), "", ""
     )
@@ -100,8 +102,7 @@ class _TracedRead(NamedTuple):
     def forward(
         self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        count = len(self.tokens)
-        others = inputs[count:]
+        others = inputs[len(entries_of(self.plan)) :]
         *results, ticket = torch.ops.keyrow.read(
             self.tokens, self.ids, self.plan, self.concat, others, *self.kernel, wanted
         )
@@ -156,7 +157,8 @@ def _read(
     wanted: list[bool],
 ) -> list[Tensor]:
     numbers, serial = [token.tolist()[0] for token in tokens], next(_serials)
-    handles, entries = [Handle.by_number(number) for number in numbers], entries_of(plan)
+    entries = entries_of(plan)
+    handles = [Handle.by_number(number) for number in numbers[: len(entries)]]
     features = list(map(as_native, _features(plan, ids, inputs)))
     trains = [entry.trains for entry in entries]
     if graph:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from keyrow import _core, _torch
 from keyrow._table import Table
+from keyrow.nn._shard import Call
 
 aten = torch.ops.aten
 _A_TENSOR = torch.empty(0, device="cpu")
@@ -152,11 +153,11 @@ def _norm(
     keepdim: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    norm = norm_of([gradient.rows()], order, gradient.table._shard).to(dtype or torch.float32)
+    norm = norm_of([gradient.rows()], order, gradient.table).to(dtype or torch.float32)
     return norm.reshape((1,) if keepdim else ())
 
 
-def norm_of(blocks: Iterable[Tensor], order: float, shard: Any = None) -> Tensor:
+def norm_of(blocks: Iterable[Tensor], order: float, table: Table) -> Tensor:
     """Return the norm of all elements of these rows, and of the other shards' rows."""
     # Rows come in no set order. Combining their norms in float64 keeps that out of the result.
     norms = torch.cat([torch.linalg.vector_norm(rows, order, dim=1).double() for rows in blocks])
@@ -165,9 +166,11 @@ def norm_of(blocks: Iterable[Tensor], order: float, shard: Any = None) -> Tensor
         total = torch.linalg.vector_norm(torch.cat([norms, nothing]), order)
     else:
         total = norms.pow(order or 1).sum()
-    if shard:
+    if shard := table._shard:
         # Gathered and not reduced, because a back end's maximum may drop a NaN.
-        totals = shard.all_gather(total)
+        totals = shard.all_gather(
+            Call("the gradient's norm", (table._number,), float(order)), total
+        )
         total = torch.linalg.vector_norm(totals, order) if math.isinf(order) else totals.sum()
     norm: Tensor = total.pow(1 / order) if order and not math.isinf(order) else total
     return norm
@@ -181,14 +184,16 @@ def _test(op: Any, gradient: Tensor, *others: Any) -> Tensor:
         raise _unsupported(f"{op} with another tensor")
     rows = gradient.rows()
     flags: Tensor = op(rows, *(rows if other is gradient else other for other in others))
-    return shard.all_rows(flags) if (shard := gradient.table._shard) else flags
+    if shard := gradient.table._shard:
+        flags = shard.all_rows(Call("a test of the gradient", (gradient.table._number,)), flags)
+    return flags
 
 
 def _unscale(op: Any, gradients: list[Tensor], found_inf: Tensor, inv_scale: Tensor) -> None:
     op([g.rows() if isinstance(g, TableGradient) else g for g in gradients], found_inf, inv_scale)
     shards = (g.table._shard for g in gradients if isinstance(g, TableGradient))
     for shard in dict.fromkeys(filter(None, shards)):
-        found_inf.copy_(shard.all_gather(found_inf).max())
+        found_inf.copy_(shard.all_gather(Call("GradScaler's unscaling"), found_inf).max())
 
 
 def _each(method: Callable[..., Any], returns: bool) -> Callable[..., Any]:

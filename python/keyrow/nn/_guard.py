@@ -153,7 +153,9 @@ def _norm(
     # A logger may run on one rank alone, and would wait for the other shards forever.
     if dim is not None or isinstance(order, str) or handle.table._shard:
         raise _refusal(func)
-    norm = norm_of(_blocks(handle.table), order).to(handle.device, dtype or torch.float32)
+    norm = norm_of(_blocks(handle.table), order, handle.table).to(
+        handle.device, dtype or torch.float32
+    )
     result: Tensor = _NoGradient.apply(handle, norm.reshape((1,) if keepdim else ()))
     return result
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from keyrow import _torch
-from keyrow._table import SHARDED, Table
+from keyrow._table import Table
 from keyrow.nn._guard import draw_seed, redraw
 from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
@@ -104,6 +104,11 @@ class TableModule(_torch.SelfManagedModule):
     def _check_fits(self, table: object) -> None:
         if not isinstance(table, Table) or table.dim != self.table.dim:
             raise ValueError(f"table must be a Table of dim {self.table.dim}, got {table!r}")
+        if self.table._shard and table is not self.table:
+            raise RuntimeError(
+                "A sharded module cannot take another table. Assign or tie tables before "
+                "parallelize, or give a whole table's rows to load_state_dict."
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
@@ -150,8 +155,7 @@ class TableModule(_torch.SelfManagedModule):
         padding = {} if self._padding is None else {"padding_row": self._padding[1]}
         if tables_left_out():
             return padding
-        if self.table._shard:
-            raise RuntimeError(SHARDED.format("A state_dict"))
+        self.table._check_unsharded("A state_dict")
         arrays = self.table._native.export(None, True, False) | {"seed": self.table.seed}
         return snapshots(self.table, {n: arrays[n] for n in _REQUIRED + _HISTORY}) | padding
 

@@ -9,6 +9,8 @@ from keyrow import _core
 from keyrow.nn._features import Feature
 from keyrow.nn._handle import Handle, deliver
 from keyrow.nn._replay import inserting
+from keyrow.nn._returning import send
+from keyrow.nn._shard import Call
 
 
 class Pass:
@@ -40,7 +42,18 @@ class Pass:
         ranks = shard.ranks if shard else 0
         native = _core.Pass(tables, modes, inserts, features, concat, bool(wanted), ranks)
         self._native = native
-        return native.exchange_forward(shard.all_to_all) if shard else native.forward(), ()
+        return self._exchange(inserts) if shard else native.forward(), ()
+
+    def _exchange(self, inserts: list[bool]) -> list[Tensor]:
+        # By table, because a rank may lack some of the features that share one.
+        shard, by_table = self._shard, dict(zip(self._numbers(), inserts, strict=True))
+        call = Call("a training lookup" if any(inserts) else "a lookup", tuple(by_table), by_table)
+        return self._native.exchange_forward(
+            lambda counts: shard.meet(call, counts.view(shard.ranks, -1)), shard.all_to_all
+        )
+
+    def _numbers(self) -> list[int]:
+        return [handle.table._number for handle in self.handles]
 
     def gradients(
         self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]
@@ -48,9 +61,12 @@ class Pass:
         """Return each handle's native gradient or None, and then those of the weights."""
         # DLPack cannot tell of a lazy negation.
         grads = [grad if grad is None else grad.resolve_neg() for grad in grads]
-        if self._shard:
-            return self._native.exchange_backward(grads, wanted, self._shard.all_to_all)
-        return self._native.backward(grads, wanted)
+        if not self._shard:
+            return self._native.backward(grads, wanted)
+        message, sizes, gradients = self._native.exchange_backward(grads, wanted, self._numbers())
+        return (
+            send(self._shard, self.handles, message.split(sizes)) + gradients[len(self.handles) :]
+        )
 
     def backward(
         self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]

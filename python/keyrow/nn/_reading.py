@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,15 +10,12 @@ from torch.compiler import is_dynamo_compiling
 from keyrow import _torch
 from keyrow.nn._autograd import differentiable
 from keyrow.nn._compiled import read_traced
-from keyrow.nn._features import Feature, as_native, moved, weights_of
+from keyrow.nn._features import Feature, moved, weights_of
 from keyrow.nn._handle import Handle
 from keyrow.nn._module import TableModule
 from keyrow.nn._pass import Pass
+from keyrow.nn._replicas import REPLICATED
 
-_REPLICATED = (
-    "DistributedDataParallel and FSDP do not see a keyrow table's rows, so the ranks' tables "
-    "would drift apart. Wrap the model with keyrow.distributed.parallelize."
-)
 _REPLACED = (
     "A plain tensor has taken the place of a keyrow table's handle, and it holds no rows. Give "
     "functional_call the handle itself, and for several devices or processes use "
@@ -51,16 +47,12 @@ def read_tables(
             trains.append(may_insert and module.training and handle.requires_grad)
             plain = plain and handle.is_cpu and module.output_dtype is torch.float32
         if _torch.in_ddp_forward() and any(h.requires_grad and not h.table._shard for h in handles):
-            raise RuntimeError(_REPLICATED)
+            raise RuntimeError(REPLICATED)
         if not plain:
             features = _moved(handles, features, concat)
 
-        if not is_dynamo_compiling():
-            results = _read(handles, modes, trains, features, concat)
-        elif handles[0].table._shard is None:
-            results = read_traced(handles, modes, trains, features, concat)
-        else:  # A graph could put the ranks' messages in different orders.
-            results = _read_untraced(handles, modes, trains, features, concat)
+        read = read_traced if is_dynamo_compiling() else _read
+        results = read(handles, modes, trains, features, concat)
         return results if plain else _converted(results, modules, handles, concat)
 
 
@@ -78,14 +70,6 @@ def _read(
         if any(x.requires_grad or _torch.is_transformed(x) for x in tensors):
             raise RuntimeError(_TRANSFORMED)
     return differentiable(Pass(handles, modes, trains, features, concat), inputs)
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _read_untraced(
-    handles: list[Handle], modes: Any, trains: Any, features: list[Feature], concat: bool
-) -> Sequence[Tensor]:
-    with _torch.plain_tensors():
-        return _read(handles, modes, trains, list(map(as_native, features)), concat)
 
 
 def _moved(handles: list[Handle], features: list[Feature], concat: bool) -> list[Feature]:

@@ -12,9 +12,10 @@ from torch.optim.optimizer import ParamsT
 
 from keyrow import _core, _torch
 from keyrow._settings import Optimizer
-from keyrow._table import LOADED, SHARDED, Table
+from keyrow._table import LOADED, Table
 from keyrow.nn._gradient import TableGradient
 from keyrow.nn._handle import Handle
+from keyrow.nn._replicas import refuse_replicas
 from keyrow.nn._shard import tables_left_out
 from keyrow.nn._snapshot import loaded, snapshots
 
@@ -84,6 +85,8 @@ class TableOptimizer(torch.optim.Optimizer):
             if plain:
                 dense.append((group, plain))
 
+        if new:
+            refuse_replicas(new)
         _core.step(groups)
         for handle in new:
             self._claim(handle, handle.table)
@@ -138,8 +141,7 @@ class TableOptimizer(torch.optim.Optimizer):
             saved["state"].pop(number, None)
             if tables_left_out():
                 continue
-            if table._shard:
-                raise RuntimeError(SHARDED.format("A state_dict"))
+            table._check_unsharded("A state_dict")
             if table._trainer == LOADED and _goes_on(table, self._settings(group)):
                 self._claim(handle, table)
             if self._owns(handle, table):
