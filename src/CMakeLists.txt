@@ -69,7 +69,8 @@ target_link_libraries(keyrow PUBLIC keyrow_reg PRIVATE OpenMP::OpenMP_CXX
 
 target_compile_options(keyrow PRIVATE -ffp-contract=off ${KEYROW_WRITE_PREFETCH})
 # JSON and messages are slow to compile, and on no fast path.
-set_source_files_properties(files/header.cpp runtime/error.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(files/header.cpp runtime/error.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O1> SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(isa IN LISTS KEYROW_ISAS)
   string(TOUPPER KEYROW_HAS_${isa} built)
