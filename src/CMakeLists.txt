@@ -92,6 +92,13 @@ foreach(isa IN LISTS KEYROW_ISAS)
   target_link_libraries(keyrow_kernels_${isa} PRIVATE keyrow_isa_${isa})
   target_sources(keyrow PRIVATE $<TARGET_OBJECTS:keyrow_kernels_${isa}>)
 endforeach()
+
+# keyrow for a host whose C++ run time may be older. libgcc's conversions of 16-bit floats are linked in
+# too. Its unwinder stays shared, because glibc unwinds a thread that exits with that one.
+add_library(keyrow_portable INTERFACE)
+target_link_options(keyrow_portable INTERFACE -static-libstdc++)
+target_link_libraries(keyrow_portable INTERFACE keyrow gcc)
+
 add_subdirectory(runtime/cuda)
 add_subdirectory(cuda)
 add_subdirectory(fuse)

@@ -9,10 +9,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   arrays.cpp files.cpp gradient.cpp module.cpp pass.cpp rows.cpp settings.cpp streams.cpp table.cpp text.cpp)
 keyrow_precompile(_core nanobind/nanobind.h nanobind/ndarray.h)
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(_core PRIVATE keyrow::keyrow keyrow_dlpack OpenMP::OpenMP_CXX)
-# The host's C++ run time may be older, so the module has its own. It exports its entry point alone,
-# or symbols of the two would mix. OpenMP stays shared, so that keyrow uses PyTorch's threads.
-target_link_options(_core PRIVATE -static-libstdc++
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+target_link_libraries(_core PRIVATE keyrow_portable keyrow_dlpack OpenMP::OpenMP_CXX)
+# The module has its own C++ run time. It exports its entry point alone, or that one's symbols would
+# mix with the host's. OpenMP stays shared, so that keyrow uses PyTorch's threads.
+target_link_options(_core PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 install(TARGETS _core LIBRARY DESTINATION keyrow COMPONENT python EXCLUDE_FROM_ALL)
 add_subdirectory(fuse)

@@ -1,5 +1,6 @@
 """The installed module brings its own C++ run time, and keeps it to itself."""
 
+import re
 import subprocess
 import sys
 
@@ -39,6 +40,11 @@ def test_it_shares_openmp_but_not_the_cpp_run_time():
     needs = output("readelf", "--dynamic")
     assert "libgomp.so" in needs
     assert "libstdc++" not in needs
+
+
+def test_an_old_libgcc_serves_it():
+    majors = re.findall(r"@GCC_(\d+)", output("nm", "--dynamic", "--undefined-only"))
+    assert max(map(int, majors)) <= 7
 
 
 @pytest.mark.parametrize(

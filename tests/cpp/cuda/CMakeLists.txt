@@ -17,7 +17,7 @@ if(NOT KEYROW_CUDA)
 endif()
 
 add_executable(gpu_test)
-target_link_libraries(gpu_test PRIVATE gpu_tests)
+target_link_libraries(gpu_test PRIVATE gpu_tests keyrow_portable)
 add_test(NAME gpu COMMAND gpu_test)
 set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 
@@ -28,9 +28,6 @@ add_test(NAME ptx COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check
 # What scripts/gpu-check runs. The sweep is here because bench/ needs its peers.
 add_executable(gpu_sweep "${PROJECT_SOURCE_DIR}/bench/gpu_sweep.cpp")
 target_include_directories(gpu_sweep PRIVATE "${PROJECT_SOURCE_DIR}/src")
-target_link_libraries(gpu_sweep PRIVATE keyrow::keyrow)
-foreach(program gpu_test gpu_sweep)
-  target_link_options(${program} PRIVATE -static-libstdc++)  # A GPU host's may be older.
-endforeach()
+target_link_libraries(gpu_sweep PRIVATE keyrow_portable)
 add_custom_target(gpu_programs DEPENDS gpu_test gpu_sweep)
 add_dependencies(keyrow_tests gpu_programs)
