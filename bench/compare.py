@@ -25,7 +25,7 @@ class Side:
 
     def __init__(self, bench: Path, library: Path, site: Path | None = None) -> None:
         self.connection, theirs = Pipe()
-        script = [HERE / "compare_side.py", str(theirs.fileno()), bench, library]
+        script: list[str | Path] = [HERE / "compare_side.py", str(theirs.fileno()), bench, library]
         # Without -S, an editable install would win over the other build's folder.
         path = {"PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"} if site else {}
         self._process = subprocess.Popen(

@@ -85,7 +85,9 @@ def main() -> None:
             continue
         if name == "pauses":
             rows = 30_000_000 << options.log_rows >> 20
-            median, longest = results.setdefault(name, pauses.while_growing(GROWTH_DIM, rows)).values()
+            median, longest = results.setdefault(
+                name, pauses.while_growing(GROWTH_DIM, rows)
+            ).values()
             print(
                 f"\nGrowing to {rows:,} rows, the longest call takes {longest:.1f} ms, "
                 f"which is {longest / median:.1f} times the median"

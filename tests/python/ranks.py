@@ -138,13 +138,16 @@ def runs_random_programs(folder, rank, ranks):
             model = keyrow.distributed.parallelize(plain)
         if ranks == 2 and seed == 5:
             plain.compile(backend="aot_eager", fullgraph=True, dynamic=False)
-        optimizer = keyrow.optim.AdamW(model.parameters(), lr=0.05, eps=0.1)
+        # One process also gives zero gradients to other workers' rows, which Adagrad ignores.
+        optimizer = keyrow.optim.Adagrad(model.parameters(), lr=0.05, eps=0.1)
         for _ in range(6):
             for _ in range(draw.randint(1, 2)):
                 features = draw.sample("abc", draw.randint(1, 3)) if seed < 5 else "abc"
                 sizes = [draw.choice([0, 1, 6]) if seed < 5 else 4 for _ in range(3)]
                 ids = [UNIVERSE[draw.choices(range(30), k=2 * n)].view(n, 2) for n in sizes]
                 used = [draw.sample(range(len(features) + 3), draw.randint(0, 2)) for _ in sizes]
+                if seed == 5:  # A compiled graph has a gradient for each result.
+                    used[0] = range(6)
                 workers = range(3)[rank::ranks]
                 scores, loss = model(torch.cat([ids[w] for w in workers]), features)
                 loss = loss * len(workers)

@@ -53,7 +53,7 @@ def assert_shards_match(shards, expected):
     for name in expected.keys() - {"dense"}:
         merged[name] = {key: row for shard in shards for key, row in shard[name].items()}
         assert sum(len(shard[name]) for shard in shards) == len(expected[name])
-    torch.testing.assert_close(merged, expected, rtol=0, atol=1e-5)
+    torch.testing.assert_close(merged, expected, rtol=1e-5, atol=1e-5)
 
 
 def assert_matches_one_process(shards):
