@@ -48,6 +48,8 @@ class Table:
         default_key: If this key has a row, absent keys read as that row instead.
     """
 
+    _trainer: object
+
     def __init__(
         self,
         dim: int,

@@ -1,6 +1,6 @@
 """Each private name of PyTorch that keyrow uses, so that a new PyTorch can break only this file."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any, Self
@@ -102,7 +102,7 @@ class SelfManagedModule(torch.nn.Module):
     def _convert(self, fn: Callable[[Tensor], Tensor]) -> None:
         raise NotImplementedError
 
-    def _entries(self) -> Mapping[str, Tensor]:
+    def _save_entries(self, state_dict: dict[str, Any], prefix: str) -> None:
         raise NotImplementedError
 
     def _load_entries(self, entries: dict[str, Any]) -> tuple[list[str], list[str]]:
@@ -114,7 +114,7 @@ class SelfManagedModule(torch.nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: entry for name, entry in self._entries().items()})
+        self._save_entries(destination, prefix)
 
     def _load_from_state_dict(
         self,

@@ -7,6 +7,7 @@ import pickle
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.optim import swa_utils
 
 import keyrow
@@ -235,6 +236,25 @@ def test_the_state_dicts_of_two_tables_line_up_by_key_or_do_not_mix():
     third.load_state_dict(state)
     assert_close(third(keys), expected)
     first(keys)
+
+
+def test_an_edit_to_the_state_dict_of_one_tied_module_holds_for_both():
+    model = torch.nn.ModuleList(keyrow.nn.Embedding(2) for _ in range(3))
+    model[2].weight = model[0].weight
+    rows = [module(IDS) for module in model]
+    state = model.state_dict()
+    state["0.values"].mul_(2)
+    model.load_state_dict(state)
+    assert_close([module(IDS) for module in model], [rows[0] * 2, rows[1], rows[0] * 2])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's own, in make_dual.
+def test_a_forward_mode_gradient_is_not_dropped():
+    bag = keyrow.nn.EmbeddingBag.from_pretrained(torch.ones(4, 2), mode="sum")
+    with forward_ad.dual_level():
+        weights = forward_ad.make_dual(torch.ones(2, 3), torch.ones(2, 3))
+        with pytest.raises(RuntimeError, match="Forward-mode"):
+            bag(IDS, per_sample_weights=weights)
 
 
 def test_a_write_to_an_optimizers_state_dict_is_not_passed_over():

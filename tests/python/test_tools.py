@@ -357,6 +357,10 @@ REFUSED = {
     "func.linearize": ("keyrow", transformed(func.linearize)),
     "func.vmap": ("Look the IDs up first", lambda m: func.vmap(m)(IDS.view(2, -1))),
     "stack_module_state": ("dense", lambda m: func.stack_module_state([m, m.other()])),
+    "functional_call on a state dict": (
+        "named_parameters",
+        lambda m: func.functional_call(m, m.other().state_dict(), ()),
+    ),
     "dense functional_call": (
         "functional_call",
         lambda m: func.functional_call(m, {n: torch.ones_like(p) for n, p in m.named_parameters()}),

@@ -173,7 +173,8 @@ def _foreach_norm(func: Any, tensors: Sequence[Tensor], ord: Any = 2, dtype: Any
 def key_blocks(table: Table) -> Sequence[Tensor]:
     """Return the table's keys in blocks, whose rows take little memory."""
     keys = torch.from_numpy(table._native.export(None, False, False)["keys"])
-    return keys.split(math.ceil(2**22 / table.dim))
+    blocks: Sequence[Tensor] = keys.split(math.ceil(2**22 / table.dim))
+    return blocks
 
 
 def _blocks(table: Table) -> Iterator[Tensor]:

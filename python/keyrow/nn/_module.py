@@ -11,7 +11,7 @@ from keyrow._table import Table
 from keyrow.nn._guard import draw_seed, redraw
 from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
-from keyrow.nn._snapshot import loaded, snapshots
+from keyrow.nn._snapshot import add_entries, loaded, snapshots
 
 DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _REQUIRED = ("seed", "keys", "values")
@@ -20,6 +20,10 @@ _HISTORY = (
     *("waiting_keys", "waiting_counters", "waiting_last_use"),
 )
 _ENTRIES = (*_REQUIRED, *_HISTORY, "padding_row")
+_NO_ATTRIBUTE = (
+    "{!r} of a keyrow table is an entry of its state dict, and not a tensor of the module. Load "
+    "with load_state_dict or keyrow.distributed.load, and give functional_call named_parameters()."
+)
 
 
 class TableModule(_torch.SelfManagedModule):
@@ -113,22 +117,24 @@ class TableModule(_torch.SelfManagedModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
             self.register_parameter(name, value)
+        elif name == "values" and isinstance(value, Tensor):  # As functional_call would set it.
+            raise RuntimeError(_NO_ATTRIBUTE.format(name))
         else:
             super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _ENTRIES:  # Some loaders look each entry of a state dict up as an attribute.
-            raise AttributeError(
-                f"{name!r} of a keyrow table is an entry of its state dict, and not a tensor of "
-                "the module. Load with load_state_dict, or with keyrow.distributed.load."
-            )
-        return super().__getattr__(name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name in _ENTRIES:  # Some loaders look each entry of a state dict up as an attribute.
+                raise AttributeError(_NO_ATTRIBUTE.format(name)) from None
+            raise
 
     def __prepare_scriptable__(self) -> None:
         raise RuntimeError(_torch.NOT_EXPORTABLE)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        torch.nn.Module.__setstate__(self, state)
         if "table" in state:  # A pickle of 0.1.0, whose handle is a plain parameter.
             parameters = _torch.own_parameters(self)
             parameters["weight"] = parameters.pop("handle")
@@ -151,13 +157,15 @@ class TableModule(_torch.SelfManagedModule):
             self.handle.convert(dtype, device)
         self.output_dtype = moved.dtype
 
-    def _entries(self) -> dict[str, Tensor]:
-        padding = {} if self._padding is None else {"padding_row": self._padding[1]}
+    def _save_entries(self, state_dict: dict[str, Any], prefix: str) -> None:
+        if self._padding is not None:
+            state_dict[prefix + "padding_row"] = self._padding[1]
         if tables_left_out():
-            return padding
+            return
         self.table._check_unsharded("A state_dict")
         arrays = self.table._native.export(None, True, False) | {"seed": self.table.seed}
-        return snapshots(self.table, {n: arrays[n] for n in _REQUIRED + _HISTORY}) | padding
+        entries = snapshots(self.table, {name: arrays[name] for name in _REQUIRED + _HISTORY})
+        add_entries(state_dict, prefix, self.table, entries)
 
     def _load_entries(self, entries: dict[str, Any]) -> tuple[list[str], list[str]]:
         table, entries = self.table, loaded(self.table, entries)

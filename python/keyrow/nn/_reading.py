@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_dynamo_compiling
 
 from keyrow import _torch
@@ -22,8 +23,8 @@ _REPLACED = (
     "keyrow.distributed.parallelize."
 )
 _TRANSFORMED = (
-    "The transforms of torch.func cannot pass through a keyrow table. Look the IDs up first, and "
-    "transform the rest of the model."
+    "Forward-mode gradients and the transforms of torch.func cannot pass through a keyrow table. "
+    "Look the IDs up first, and transform the rest of the model."
 )
 
 
@@ -63,8 +64,11 @@ def _read(
     features: list[Feature],
     concat: bool,
 ) -> Sequence[Tensor]:
-    inputs = [*handles, *weights_of(features)]
+    weights = weights_of(features)
+    inputs = [*handles, *weights]
     _torch.refuse_recording()
+    if weights and any(unpack_dual(x).tangent is not None for x in weights):
+        raise RuntimeError(_TRANSFORMED)
     if _torch.in_function_transform():
         tensors = [*inputs, *(x for feature in features for x in feature[:2] if x is not None)]
         if any(x.requires_grad or _torch.is_transformed(x) for x in tensors):

@@ -64,6 +64,8 @@ class Snapshot(Tensor):
 
 
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
+# Where each table is in the latest state dict that has it.
+_prefixes: "weakref.WeakKeyDictionary[Table, list[str]]" = weakref.WeakKeyDictionary()
 
 
 def snapshots(table: Table, arrays: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -83,6 +85,20 @@ def snapshots(table: Table, arrays: Mapping[str, Any]) -> dict[str, Tensor]:
         entry.source = weakref.ref(table)
         entry.row_keys = tensors["keys"] if name in ("keys", "values", "state") else None
     return entries
+
+
+def add_entries(
+    state_dict: dict[str, Any], prefix: str, table: Table, entries: Mapping[str, Tensor]
+) -> None:
+    """Add a table's entries. Tied modules share them, so that an edit to one holds for all."""
+    earlier = _prefixes.get(table, ())
+    prefixes = [p for p in earlier if p != prefix and _is_of(state_dict.get(p + "keys"), table)]
+    _prefixes[table] = [*prefixes, prefix]
+    state_dict.update({p + name: x for p in _prefixes[table] for name, x in entries.items()})
+
+
+def _is_of(entry: object, table: Table) -> bool:
+    return isinstance(entry, Snapshot) and entry.source is not None and entry.source() is table
 
 
 def loaded(table: Table, entries: Mapping[str, Any]) -> dict[str, Any]:
