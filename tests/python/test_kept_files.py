@@ -1,6 +1,7 @@
 """What version 0.1.0 stored still loads, and trains on as it did there.
 
 That version made the files with `python test_kept_files.py FOLDER`, alone and under torchrun.
+The shards come from PyTorch 2.11, which cannot read the index that a later one writes.
 """
 
 import os

@@ -1,6 +1,6 @@
 """FTRL state that version 0.1.0 stored, in other units than today's, trains on as it did there.
 
-That version made the files with `python test_kept_ftrl.py FOLDER`.
+That version made the files with `python test_kept_ftrl.py FOLDER`, on PyTorch 2.11.
 """
 
 import sys

@@ -59,9 +59,10 @@ def test_no_kernel_spans_two_devices():
 
 def test_a_lookup_gives_rows_on_the_gpu_and_a_ticket_on_the_cpu():
     with FakeTensorMode():
-        rows = torch.empty(4, 8, device="cuda:0")
-        token, keys = torch.empty(2, dtype=torch.int64), torch.empty(4, dtype=torch.int64)
-        results = torch.ops.keyrow.read("", "", [rows], [], token, keys, True, True)
+        token = torch.empty(2, dtype=torch.int64)
+        keys = torch.empty(4, dtype=torch.int64, device="cuda:0")
+        plan = "8 float32 True None True False False True"
+        results = torch.ops.keyrow.read([token], [keys], plan, False, [], "", "", [True])
     assert [x.device.type for x in results] == ["cuda", "cpu"]
 
 
