@@ -196,5 +196,7 @@ class EmbeddingBag(_AnyEmbedding):
     ) -> Tensor:
         """Return one row a bag: a row of 2-D or nested `input`, or what starts at an offset."""
         starts_only = not self.include_last_offset
+        if starts_only and per_sample_weights is None:  # This form has a quicker check.
+            return self._read(self.mode, as_feature((input, offsets), self.mode, "input"))
         feature = as_bags(input, offsets, per_sample_weights, starts_only, self.mode, "input")
         return self._read(self.mode, feature)
