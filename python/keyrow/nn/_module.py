@@ -54,8 +54,9 @@ class TableModule(_torch.SelfManagedModule):
         if options.get("seed") is None:
             options["seed"] = draw_seed()
         if str(options.get("device")) in ("None", "meta"):  # An empty table costs nothing.
-            default = torch.get_default_device()
-            options["device"] = default if default.type == "cuda" else "cpu"
+            options.pop("device", None)
+            if (default := torch.get_default_device()).type == "cuda":
+                options["device"] = default
         self.weight = Handle(Table(dim, **options))
 
     @property
