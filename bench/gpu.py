@@ -1,118 +1,255 @@
-"""Times tables on a GPU: DynamicEmb's published workload, and the update beside a plain copy."""
+"""Times tables on a GPU, beside a static table in PyTorch and a plain copy."""
 
 import argparse
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.profiler import ProfilerActivity, profile
 
 import keyrow
 from harness import Contenders, check, race
 
-TABLES, ROWS, KEYS, DIM, ALPHA = 10, 1_600_000, 104_857, 128, 1.05
 CALLS = 10
 
 
-def medians(contenders: Contenders, draw: Callable[[], Any], device: str) -> dict[str, float]:
-    """Return milliseconds a call. A round queues several, as training does, and then waits."""
+@dataclass(frozen=True)
+class Bench:
+    device: str
+    shrink: int
+    profiles: bool
 
-    def wait() -> None:
-        torch.get_device_module(device).synchronize()
+    def wait(self) -> None:
+        torch.get_device_module(self.device).synchronize()
 
-    def in_a_row(run: Callable[[Any], object]) -> Callable[[list[Any]], None]:
-        def all_batches(batches: list[Any]) -> None:
-            for batch in batches:
+    def keys(self, *shape: int) -> Tensor:
+        return torch.randint(-(2**63), 2**63 - 1, shape, device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, dtype=torch.float64, device=self.device)
+
+    def copier(self, floats: int) -> Callable[[Any], object]:
+        """Return a copy that reads and writes so many floats in all."""
+        source, target = torch.rand(2, floats // 2, device=self.device)
+        return lambda _: target.copy_(source)
+
+    def medians(self, contenders: Contenders, draw: Callable[[], Any]) -> list[float]:
+        """Return milliseconds a call. A round queues several, as training does, and then waits."""
+
+        def in_a_row(run: Callable[[Any], object]) -> Callable[[list[Any]], None]:
+            def all_batches(batches: list[Any]) -> None:
+                for batch in batches:
+                    run(batch)
+                self.wait()
+
+            return all_batches
+
+        def batches() -> list[Any]:
+            drawn = [draw() for _ in range(CALLS)]
+            self.wait()
+            return drawn
+
+        timings = race({name: in_a_row(run) for name, run in contenders.items()}, batches, rounds=7)
+        if self.profiles:
+            self.print_kernels(contenders["keyrow"], batches)
+        return [times["median"] / CALLS for times in timings.values()]
+
+    def print_kernels(self, run: Callable[[Any], object], batches: Callable[[], list[Any]]) -> None:
+        drawn, start = batches(), time.perf_counter()
+        for batch in drawn:
+            run(batch)
+        print(f"{(time.perf_counter() - start) * 1e6 / CALLS:9.1f} µs on the host")
+        drawn = batches()
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            for batch in drawn:
                 run(batch)
-            wait()
-
-        return all_batches
-
-    def batches() -> list[Any]:
-        drawn = [draw() for _ in range(CALLS)]
-        wait()
-        return drawn
-
-    timings = race({name: in_a_row(run) for name, run in contenders.items()}, batches, rounds=7)
-    return {name: times["median"] / CALLS for name, times in timings.items()}
+            self.wait()
+        for event in profiler.key_averages():
+            if micros := event.device_time_total / CALLS:
+                name = event.key.replace("keyrow::", "").replace("cuda::", "").split("(")[0]
+                print(f"{micros:9.1f} µs {event.count / CALLS:4.1f} times  {name[:80]}")
 
 
-def random_keys(device: str, *shape: int) -> Tensor:
-    return torch.randint(-(2**63), 2**63 - 1, shape, device=device)
+def heading(*columns: str) -> None:
+    print(f"\n| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
 
 
-def published_workload(device: str, shrink: int) -> None:
-    rows, count = ROWS // shrink, KEYS // shrink
-    keys = dict(zip(map(str, range(TABLES)), random_keys(device, TABLES, rows), strict=True))
-    model = keyrow.nn.EmbeddingCollection(dict.fromkeys(keys, DIM), mode=None, device=device)
-    optimizer = keyrow.optim.AdamW(model.parameters(), weight_decay=0)
-    with torch.no_grad():
-        model(keys)
-    grads = [torch.rand(count, DIM, device=device) + 0.1 for _ in keys]
-
-    def draw() -> dict[str, Tensor]:
-        power = 1 - ALPHA  # The inverse of the power law's distribution function.
-        ranks = (
-            1 + torch.rand(TABLES, count, dtype=torch.float64, device=device) * (rows**power - 1)
-        ) ** (1 / power)
-        return {
-            name: own[at] for (name, own), at in zip(keys.items(), ranks.long() - 1, strict=True)
-        }
-
-    def step(batch: dict[str, Tensor]) -> None:
-        torch.autograd.backward(list(model(batch).values()), grads)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    lookup = torch.no_grad()(model)
-    batch = draw()
-    expected = lookup(batch)["0"].cpu().numpy() - 1e-3
-    step(batch)
-    check("step", lookup(batch)["0"].cpu(), expected)
-    times = medians({"step": step, "lookup": lookup}, draw, device)
-    for name, ms in times.items():
-        print(f"A {name} of {TABLES * count:,} keys in {TABLES} tables takes {ms:.2f} ms")
+def row(name: object, *figures: float) -> None:
+    print(f"| {name} | {' | '.join(f'{figure:.3g}' for figure in figures)} |", flush=True)
 
 
-def update(device: str, rows: int, dim: int) -> None:
-    keys, grads = random_keys(device, rows), torch.rand(rows, dim, device=device) + 0.1
-    table = keyrow.Table(dim, device=device, optimizer=keyrow.AdamW(), init=keyrow.Constant(0))
-    table.lookup(keys)
-    table.apply(keys, grads)
-    check("update", table.lookup(keys[:100]).cpu(), -1e-3)
-    weight = torch.nn.Parameter(torch.zeros(rows, dim, device=device))
-    sparse_adam = torch.optim.SparseAdam([weight])
-    # The update reads four arrays and writes three.
-    source, target = torch.zeros(2, 7 * rows * dim // 2, device=device)
+class Tables:
+    """A collection, and one static table that has all its rows, with ready-made row numbers."""
 
-    def draw() -> tuple[Tensor, Tensor]:
-        order = torch.randperm(rows, device=device)
-        return keys[order], order
-
-    def theirs(batch: tuple[Tensor, Tensor]) -> None:
-        weight.grad = torch.sparse_coo_tensor(
-            batch[1][None], grads, weight.shape, check_invariants=False
+    def __init__(self, bench: Bench, tables: int, rows: int, dim: int, pools: bool) -> None:
+        self.keys, self.rows = bench.keys(tables, rows), rows
+        self.ours = keyrow.nn.EmbeddingCollection(
+            dict.fromkeys(map(str, range(tables)), dim),
+            mode="sum" if pools else None,
+            concat=pools,
+            device=bench.device,
         )
-        sparse_adam.step()
+        values = torch.randn(tables, rows, dim, device=bench.device)
+        for table, keys, own in zip(self.ours.tables.values(), self.keys, values, strict=True):
+            table.assign(keys, own)
+        self.row_of_rank = torch.randperm(rows, device=bench.device)
+        self.theirs: torch.nn.Module = (
+            torch.nn.EmbeddingBag.from_pretrained(
+                values.flatten(0, 1), False, mode="sum", sparse=True
+            )
+            if pools
+            else torch.nn.Embedding.from_pretrained(values.flatten(0, 1), False, sparse=True)
+        )
 
-    contenders: Contenders = {
-        "keyrow": lambda batch: table.apply(batch[0], grads),
-        "copy": lambda _: target.copy_(source),
-        "SparseAdam": theirs,
-    }
-    ours, copy, peer = medians(contenders, draw, device).values()
-    print(f"| {dim} | {ours:.3f} | {copy / ours:.0%} | {peer / ours:.1f}x |")
+    def batch(self, ranks: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Take ranks from 1, as [tables, keys] or [tables, bags, length]."""
+        picked = self.row_of_rank[ranks.long() - 1]
+        for table, rows in enumerate(picked):
+            rows += table * self.rows
+        keys = {str(table): own for table, own in enumerate(self.keys.flatten()[picked])}
+        return keys, picked if picked.ndim == 2 else picked.transpose(0, 1).flatten(0, 1)
+
+    def look_up(self, batch: Any) -> list[Tensor]:
+        rows = self.ours(batch[0])
+        return [rows] if self.ours.concat else list(rows.values())
+
+    def trainers(self, grads: Tensor, batch: Any) -> Contenders:
+        """Check a first step of Adam, which takes lr from each value that it touches."""
+        ours = keyrow.optim.AdamW(self.ours.parameters(), weight_decay=0)
+        theirs = torch.optim.SparseAdam(self.theirs.parameters())
+        split = [grads.view(len(grads) // len(self.keys), -1)] if self.ours.concat else list(grads)
+
+        def step(batch: Any) -> None:
+            torch.autograd.backward(self.look_up(batch), split)
+            ours.step()
+            ours.zero_grad()
+
+        def static_step(batch: Any) -> None:
+            self.theirs(batch[1]).backward(grads)
+            theirs.step()
+            theirs.zero_grad()
+
+        step(batch)
+        static_step(batch)
+        with torch.no_grad():
+            found, expected = torch.stack(self.look_up(batch)), self.theirs(batch[1])
+        check("step", (found.view_as(expected) - expected).abs().max().cpu(), 0, 1e-4)
+        return {"keyrow": step, "static": static_step}
 
 
-def main(device: str, shrink: int) -> None:
-    published_workload(device, shrink)
-    print("\n| dim | update, ms | of copy bandwidth | against SparseAdam |\n" + "| --- " * 4 + "|")
+def published(bench: Bench) -> None:
+    """DynamicEmb's workload."""
+    tables, rows, count, dim = 10, 1_600_000 // bench.shrink, 104_857 // bench.shrink, 128
+    work, power = Tables(bench, tables, rows, dim, pools=False), 1 - 1.05
+
+    def draw() -> Any:  # By the inverse of the power law's distribution function.
+        return work.batch((1 + bench.uniform(tables, count) * (rows**power - 1)) ** (1 / power))
+
+    batch = draw()
+    trainers = work.trainers(torch.rand(tables, count, dim, device=bench.device) + 0.1, batch)
+    keys, distinct = tables * count, len(batch[1].unique())
+    lookups = {"keyrow": work.look_up, "static": lambda batch: work.theirs(batch[1])}
+    heading(f"{keys:,} keys, {distinct:,} distinct", "keyrow, ms", "static, ms", "copy, ms")
+    # A lookup reads each distinct row and writes a row for each key. The rest of a step reads as
+    # many gradients, and reads and writes each distinct row and its two moments.
+    for name, runs, moved in (
+        ("lookup", lookups, distinct + keys),
+        ("step", trainers, 7 * distinct + 2 * keys),
+    ):
+        row(name, *bench.medians({**runs, "copy": bench.copier(moved * dim)}, draw))
+
+
+def many_tables(bench: Bench) -> None:
+    def measure(tables: int, bags: int, bag: int) -> list[float]:
+        rows, dim = (1 << 17) // bench.shrink, 64
+        work = Tables(bench, tables, rows, dim, pools=True)
+
+        def draw() -> Any:
+            return work.batch(rows ** bench.uniform(tables, bags, bag))
+
+        grads = torch.rand(bags * tables, dim, device=bench.device) + 0.1
+        return bench.medians(work.trainers(grads, draw()), draw)
+
+    heading("step at dim 64", "keyrow, ms", "static, ms")
+    for tables, bags, bag in ((26, 2048, 1), (26, 2048, 8), (26, 16384, 8), (200, 2048, 4)):
+        row(f"{tables} tables, {bags} bags of {bag}", *measure(tables, bags // bench.shrink, bag))
+
+
+def rates(bench: Bench) -> None:
+    """Calls of 2^20 keys on a table of 2^24, with rows read or written."""
+
+    def measure(dim: int) -> list[float]:
+        count = (1 << 20) // bench.shrink
+        table = keyrow.Table(dim, device=bench.device, capacity=128 * count)
+        held, values = bench.keys(16 * count), torch.rand(count, dim, device=bench.device)
+        for keys in held.split(count):
+            table.assign(keys, values)
+        check("find", table.lookup(held[-count:], insert=False).cpu(), values.cpu().numpy())
+        times = bench.medians(
+            {"keyrow": lambda keys: table.lookup(keys, insert=False)},
+            lambda: held[(bench.uniform(count) * len(held)).long()],
+        ) + bench.medians(
+            {"keyrow": lambda keys: table.assign(keys, values)}, lambda: bench.keys(count)
+        )
+        return [count / ms / 1e6 for ms in times]
+
+    heading("dim", "find, billion keys/s", "insert, billion keys/s")
+    for dim in (8, 64):
+        row(dim, *measure(dim))
+
+
+def update(bench: Bench) -> None:
+    """AdamW on 2^20 distinct keys."""
+
+    def measure(dim: int) -> list[float]:
+        rows, device = (1 << 20) // bench.shrink, bench.device
+        keys, grads = bench.keys(rows), torch.rand(rows, dim, device=device) + 0.1
+        table = keyrow.Table(dim, device=device, optimizer=keyrow.AdamW(), init=keyrow.Constant(0))
+        table.lookup(keys)
+        table.apply(keys, grads)
+        check("update", table.lookup(keys[:100]).cpu(), -1e-3)
+        weight = torch.nn.Parameter(torch.zeros(rows, dim, device=device))
+        sparse_adam = torch.optim.SparseAdam([weight])
+
+        def draw() -> tuple[Tensor, Tensor]:
+            order = torch.randperm(rows, device=device)
+            return keys[order], order
+
+        def theirs(batch: tuple[Tensor, Tensor]) -> None:
+            weight.grad = torch.sparse_coo_tensor(
+                batch[1][None], grads, weight.shape, check_invariants=False
+            )
+            sparse_adam.step()
+
+        contenders: Contenders = {
+            "keyrow": lambda batch: table.apply(batch[0], grads),
+            "static": theirs,
+            "copy": bench.copier(7 * rows * dim),  # The update reads four arrays and writes three.
+        }
+        return bench.medians(contenders, draw)
+
+    heading("update at dim", "keyrow, ms", "static, ms", "copy, ms")
     for dim in (8, 16, 64, 128, 256):
-        update(device, (1 << 20) // shrink, dim)
+        row(dim, *measure(dim))
+
+
+def main() -> None:
+    workloads = {run.__name__: run for run in (published, many_tables, rates, update)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(workloads)}")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--shrink", type=int, default=1, help="divides all sizes, for a quick try")
+    parser.add_argument("--profile", action="store_true", help="lists keyrow's kernels")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(workloads):
+        parser.error(f"there is no workload named {unknown.pop()}")
+    for name in options.workloads or workloads:
+        workloads[name](Bench(options.device, options.shrink, options.profile))
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--shrink", type=int, default=1, help="divides all sizes, for a quick try")
-    main(**vars(parser.parse_args()))
+    main()
