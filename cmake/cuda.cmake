@@ -17,13 +17,16 @@ if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # This machine's GPUs, or with none an H100.
-  execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
-  if(no_gpu)
-    set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "")
-  else()
-    set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "")
+  # This machine's GPUs, or with none an H100. Unlike `native`, a number brings PTX for newer GPUs.
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE found ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" found "${found}")
+  list(TRANSFORM found REPLACE "[.\n]" "")
+  list(REMOVE_DUPLICATES found)
+  if(NOT found)
+    set(found 90)
   endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${found}" CACHE STRING "")
 endif()
 set(CMAKE_CUDA_STANDARD 20)  # The last that nvcc 13.0 knows.
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

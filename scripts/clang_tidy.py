@@ -43,7 +43,7 @@ for entry in json.loads((folder.parent / "compile_commands.json").read_text()):
 
 
 def passes(sources: frozenset[Path]) -> bool:
-    command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", "-p", folder]
+    command = ["clang-tidy-22", "--quiet", "--config-file=.clang-tidy", "-p", str(folder)]
     done = subprocess.run([*command, commands[sources]["file"]], capture_output=True, text=True)
     if done.returncode:
         print(done.stdout, done.stderr, flush=True)

@@ -5,7 +5,6 @@
 #include <string>
 #include <utility>
 
-#include "runtime/cuda/call.h"
 #include "runtime/error.h"
 
 namespace keyrow::python {
@@ -76,8 +75,11 @@ DLTensor Kind::view(nb::handle tensor) {
   return view;
 }
 
-std::shared_ptr<void> allocate_on_gpu(Device device, std::size_t bytes) {
-  return without_gil([&] { return cuda::Call(device).take<std::byte>(bytes).owner; });
+GpuTensor::GpuTensor(Device device, const Shape& shape, const char* dtype) {
+  using namespace nb::literals;
+  const auto torch = nb::module_::import_("torch");
+  tensor = torch.attr("empty")(shape, "dtype"_a = torch.attr(dtype), "device"_a = device.gpu);
+  data = Kind(tensor).view(tensor).data;
 }
 
 nb::object Kind::wrap(void* data, nb::dlpack::dtype dtype, const Shape& shape,

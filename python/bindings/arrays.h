@@ -4,7 +4,9 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -46,40 +48,58 @@ class Kind {
   const DLPackExchangeAPI* exchange_ = nullptr;
 };
 
-// Aligned and uninitialized memory on a GPU.
-std::shared_ptr<void> allocate_on_gpu(Device device, std::size_t bytes);
+// An uninitialized tensor on a GPU. PyTorch allocates it, because its record_stream passes over
+// memory that came by DLPack.
+struct GpuTensor {
+  GpuTensor(Device device, const Shape& shape, const char* dtype);
+
+  nb::object tensor;
+  void* data;
+};
 
 // A result, on the device of a Kind.
 template <class T>
 class Allocation {
  public:
   Allocation() = default;
-  Allocation(const Kind& kind, std::size_t size) : kind_(kind) {
+  Allocation(const Kind& kind, Shape shape) : kind_(kind), shape_(std::move(shape)) {
     if (kind.device.is_gpu()) {
-      owner_ = allocate_on_gpu(kind.device, size * sizeof(T));
-      span = {static_cast<T*>(owner_.get()), size};
+      const char* const dtype = std::is_same_v<T, float>  ? "float32"
+                                : std::is_same_v<T, bool> ? "bool"
+                                                          : "uint32";
+      const GpuTensor made(kind.device, shape_, dtype);
+      tensor_ = made.tensor;
+      span = {static_cast<T*>(made.data), size_of(shape_)};
     } else {
-      auto buffer = std::make_shared<Buffer<T>>(size);
+      auto buffer = std::make_shared<Buffer<T>>(size_of(shape_));
       span = *buffer;
       owner_ = std::move(buffer);
     }
   }
 
   // It gives the memory away.
-  nb::object wrap(const Shape& shape) {
-    return kind_.wrap(span.data(), nb::dtype<T>(), shape, std::move(owner_));
+  nb::object wrap() {
+    if (tensor_) return std::move(tensor_);
+    return kind_.wrap(span.data(), nb::dtype<T>(), shape_, std::move(owner_));
   }
 
-  // It shares the memory from this element on.
+  // It shares the memory of a result with one axis, from this element on.
   [[nodiscard]] nb::object wrap_part(std::size_t first, const Shape& shape) const {
-    return kind_.wrap(span.data() + first, nb::dtype<T>(), shape, owner_);
+    if (!tensor_) return kind_.wrap(span.data() + first, nb::dtype<T>(), shape, owner_);
+    return tensor_.attr("narrow")(0, first, size_of(shape)).attr("view")(shape);
   }
 
   std::span<T> span;
 
  private:
+  static std::size_t size_of(const Shape& shape) {
+    return std::ranges::fold_left(shape, 1UZ, std::multiplies());
+  }
+
   Kind kind_;
+  Shape shape_;
   std::shared_ptr<void> owner_;
+  nb::object tensor_;
 };
 
 // A contiguous array that the caller keeps alive, on the CPU or on the device `table`. _arrays.py

@@ -43,9 +43,7 @@ class Pass {
       : sharded_(ranks != 0), tables_(tables), places_(tables.size()), features_(tables.size()) {
     group_by_table(modes, inserts);
     for (std::size_t f = 0; f < places_.size(); ++f) take(features[f], places_[f], concat);
-    for (Result& result : results_) {
-      result.memory = {result.kind, result.rows() * result.shape.back()};
-    }
+    for (Result& result : results_) result.memory = {result.kind, result.shape};
     for (const Place& place : places_) {
       const Result& result = results_[place.result];
       Output& out = features_[place.feature].out;
@@ -182,7 +180,7 @@ class Pass {
 
   nb::list results() {
     nb::list list;
-    for (Result& result : results_) list.append(result.memory.wrap(result.shape));
+    for (Result& result : results_) list.append(result.memory.wrap());
     return list;
   }
 
@@ -213,7 +211,7 @@ class Pass {
       const std::size_t q = place.query;
       if (!asked.for_weights[q].span.empty() || !wants_weights(w, asked, wanted)) continue;
       asked.for_weights[q] = {results_[place.result].kind,
-                              keys_before(q, queries_[q].features.size())};
+                              {keys_before(q, queries_[q].features.size())}};
       asked.queries[q].for_weights = asked.for_weights[q].span;
     }
     return asked;

@@ -18,10 +18,10 @@ void construct(Table* self, std::size_t dim, nb::handle options) {
 
 nb::object lookup(Table& self, nb::handle key_array, bool insert, Probe* probe) {
   Input<Key> keys(key_array, "keys", self.device());
-  Allocation<float> out(keys.kind, keys.span().size() * self.dim());
-  without_gil([&] { self.lookup(keys.span(), out.span, {.insert = insert, .probe = probe}); });
   keys.shape.push_back(self.dim());
-  return out.wrap(keys.shape);
+  Allocation<float> out(keys.kind, std::move(keys.shape));
+  without_gil([&] { self.lookup(keys.span(), out.span, {.insert = insert, .probe = probe}); });
+  return out.wrap();
 }
 
 nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, nb::handle mode,
@@ -33,16 +33,16 @@ nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, nb::
   if (!weight_array.is_none())
     options.weights = weights.emplace(weight_array, "weights", self.device()).span();
   const std::size_t bags = bag_count(offsets.span().size(), false);
-  Allocation<float> out(keys.kind, bags * self.dim());
+  Allocation<float> out(keys.kind, {bags, self.dim()});
   without_gil([&] { self.pool(keys.span(), offsets.span(), out.span, options); });
-  return out.wrap({bags, self.dim()});
+  return out.wrap();
 }
 
 nb::object contains(const Table& self, nb::handle key_array) {
   const Input<Key> keys(key_array, "keys", self.device());
-  Allocation<bool> out(keys.kind, keys.span().size());
+  Allocation<bool> out(keys.kind, keys.shape);
   without_gil([&] { self.contains(keys.span(), out.span); });
-  return out.wrap(keys.shape);
+  return out.wrap();
 }
 
 template <auto Write>
@@ -59,9 +59,9 @@ Gradient backward(const Table& self, const Probe& probe, nb::handle grad_array) 
 
 nb::object backward_weights(const Table& self, const Probe& probe, nb::handle grad_array) {
   const Input<float> grads(grad_array, "grads", self.device());
-  Allocation<float> out(grads.kind, probe.size());
+  Allocation<float> out(grads.kind, {probe.size()});
   without_gil([&] { self.backward_weights(probe, grads.span(), out.span); });
-  return out.wrap({probe.size()});
+  return out.wrap();
 }
 
 void set_optimizer(Table& self, nb::handle settings) {

@@ -1,4 +1,4 @@
-// The primitives that sort or list items. CUB runs once, over the items of all jobs end to end.
+// The primitives that sort or list items. CUB sorts once, over the items of all jobs end to end.
 #include "cuda/kernels/lists.h"
 
 #include <bit>
@@ -29,20 +29,15 @@ std::size_t cells_for(const Deduplicate& job) { return std::bit_ceil(2 * job.mos
 
 template <class Job>
 void Queue::record_listing(std::span<const Job> jobs) {
-  const std::size_t total =
-      total_of(jobs, "keys", [](const Job& job) { return job.count.most + 1; });
-  auto* const marks = borrow<std::uint32_t>(total);
-  const std::size_t bytes = driver().exclusive_sum({}, nullptr, total, call_.stream());
-  const std::span work(borrow<std::byte>(bytes), bytes);
-  const auto each = [&](const auto& add) {
-    for (std::uint32_t* at = marks; const Job& job : jobs) {
-      add({Marking<Job>{job, {at}}}, job.count.most + 1);
-      at += job.count.most + 1;
+  // Each block reads the counts of all before it, so a job gets no more than this.
+  constexpr std::size_t most_blocks = 1024;
+  launch_kernel<Listing<Job>>([&](const auto& add) {
+    for (const Job& job : jobs) {
+      const std::size_t blocks =
+          std::min((job.count.most / (2UZ * block_threads)) + 1, most_blocks);
+      add({job, zeros<std::uint32_t>(1 + blocks)}, blocks * block_threads);
     }
-  };
-  launch_kernel<Marking<Job>>(each);
-  then([=, this] { driver().exclusive_sum(work, marks, total, call_.stream()); });
-  launch_kernel<Listing<Job>>(each);
+  });
 }
 
 void Queue::record(std::span<const Select> jobs) { record_listing(jobs); }

@@ -7,6 +7,7 @@
 namespace keyrow::cuda {
 namespace {
 
+constexpr std::size_t smallest_mapped = 4 * page_bytes;
 constexpr std::size_t first_staging = std::size_t{64} << 10;
 constexpr std::size_t largest_staged_input = std::size_t{64} << 10;
 
@@ -28,7 +29,11 @@ Fence Queue::fence() {
   return fence_;
 }
 
-bool Queue::has_passed(const Fence& fence) const { return driver().is_done(fence); }
+// The tables of a group share their fence, so one answer serves them all.
+bool Queue::has_passed(const Fence& fence) const {
+  if (fence != asked_) passed_ = driver().is_done(asked_ = fence);
+  return passed_;
+}
 
 void Queue::wait(const Fence& fence) const { driver().wait(fence); }
 
@@ -42,16 +47,22 @@ Block Queue::allocate_mirror(std::size_t bytes) {
   return as_block({driver().allocate_pinned(bytes), bytes});
 }
 
-// By a copy, so with room to spare if the GPU has it.
+// A small array grows by half, by a copy. A large one grows by an eighth, and keeps its pages.
 void Queue::grow(Block& array, std::size_t needed, std::size_t most) {
   if (needed <= array.size) return;
+  const bool mapped = array.size >= smallest_mapped;
+  const auto of_size = [&](std::size_t bytes) {
+    if (bytes < smallest_mapped) return allocate_lasting(bytes);
+    bytes = (bytes + page_bytes - 1) / page_bytes * page_bytes;
+    return as_block({call_.map(mapped ? array.owner : nullptr, bytes), bytes});
+  };
   Block larger;
   try {
-    larger = allocate_lasting(std::min(needed + (needed / 2), most));
+    larger = of_size(std::min(needed + (needed / (mapped ? 8 : 2)), most));
   } catch (const OutOfMemory&) {
-    larger = allocate_lasting(needed);
+    larger = of_size(needed);
   }
-  call_.copy(larger.data, array.data, array.size);
+  if (!mapped) call_.copy(larger.data, array.data, array.size);
   call_.clear(larger.data + array.size, larger.size - array.size);
   array = std::move(larger);
 }
@@ -102,6 +113,7 @@ void Queue::before_submit() {
 
 void Queue::after_submit() {
   if (fence_) driver().record(fence_, call_.stream());
+  asked_ = nullptr;
 }
 
 void Queue::finish() {
@@ -120,15 +132,19 @@ void Queue::clear(void* memory, std::size_t bytes) {
 }
 
 // If the jobs ask for more blocks than are worth launching, each gets its share of those.
-void Queue::record_kernel(Kernel kernel, std::span<const std::byte> jobs,
+void Queue::record_kernel(Kernel kernel, unsigned most_waves, std::span<const std::byte> jobs,
                           std::span<const std::size_t> threads) {
   if (threads.empty()) return;
   std::size_t wanted = 0;
   for (const std::size_t count : threads) wanted += blocks_for(count);
-  const std::size_t given = std::min(wanted, call_.most_blocks());
+  {
+    const char* e = getenv(most_waves == 1 ? "W1" : "W4");
+    if (e) most_waves = atoi(e);
+  }  // TUNE
+  const std::size_t given = std::min(wanted, most_waves * call_.resident_blocks(kernel));
   List<std::uint32_t> firsts(1, host());
   for (const std::size_t count : threads) {
-    const std::size_t share = ((blocks_for(count) * given) + wanted - 1) / wanted;
+    const std::size_t share = std::max(blocks_for(count) * given / wanted, 1UZ);
     firsts.push_back(firsts.back() + static_cast<std::uint32_t>(share));
   }
   const Launch<std::byte> launch{
@@ -149,7 +165,7 @@ void Queue::record(std::span<const Loop> jobs) {
 
 void Queue::record(std::span<const Touch> jobs) {
   launch_kernel<Touch>([&](const auto& add) {
-    for (const Touch& job : jobs) add(job, job.count.most);
+    for (const Touch& job : jobs) add(job, (job.count.most + 3) / 4);
   });
 }
 

@@ -49,7 +49,7 @@ class Queue final : public keyrow::Queue {
       jobs.push_back(job);
       threads.push_back(count);
     });
-    record_kernel(kernel_of<K>(), std::as_bytes(std::span(jobs)), threads);
+    record_kernel(kernel_of<K>(), waves<K>, std::as_bytes(std::span(jobs)), threads);
   }
 
  private:
@@ -72,7 +72,7 @@ class Queue final : public keyrow::Queue {
 
   // queue.cpp
   void* stage(const void* from, std::size_t bytes);
-  void record_kernel(Kernel kernel, std::span<const std::byte> jobs,
+  void record_kernel(Kernel kernel, unsigned most_waves, std::span<const std::byte> jobs,
                      std::span<const std::size_t> threads);
   void* place_zeros(std::size_t bytes) override { return stage(nullptr, bytes); }
   const void* place_input(std::span<const std::byte> array) override;
@@ -105,6 +105,8 @@ class Queue final : public keyrow::Queue {
 
   Call call_;
   Fence fence_;
+  mutable Fence asked_;
+  mutable bool passed_ = false;
   std::vector<Staging> stagings_;
   std::vector<Download> downloads_;
 };

@@ -10,13 +10,11 @@ namespace {
 
 // A 16-bit array is keyrow's own, and so aligned and dense.
 LanePlan plan_of(std::size_t dim, std::initializer_list<Source> arrays) {
-  bool narrow = false;
   std::uintptr_t addresses = 0;
   for (const Source& array : arrays) {
-    narrow = narrow || array.dtype != Dtype::float32;
     addresses |= reinterpret_cast<std::uintptr_t>(array.data) | (array.stride * sizeof(float));
   }
-  const LanePlan plan = lane_plan_for(dim, narrow, addresses);
+  const LanePlan plan = lane_plan_for(dim, addresses);
   return replan() ? replan()(plan) : plan;
 }
 
@@ -46,12 +44,6 @@ class LaterRuns {
   List<SumRuns> jobs_;
 };
 
-template <class Formula>
-StepRows<Formula> step_of(const Optimize& job, const Walk& walk, const Formula& formula,
-                          float* rates) {
-  return {walk, job.count, job.slots, job.grads, job.to, formula, rates};
-}
-
 }  // namespace
 
 std::function<LanePlan(LanePlan)>& replan() {
@@ -74,15 +66,18 @@ void Queue::record(std::span<const Move> jobs) {
   runs.launch();
   launch_kernel<MoveRows>([&](const auto& add) {
     for (const MoveRows& move : moves) {
-      add(move,
-          std::visit([](const auto& job) { return job.count.most; }, move.job) * move.plan.lanes);
+      const auto* copy = std::get_if<Copy>(&move.job);
+      const std::size_t groups = copy != nullptr
+                                     ? (copy->count.most + copied_together - 1) / copied_together
+                                     : std::get<Reduce>(move.job).count.most;
+      add(move, groups * move.plan.lanes);
     }
   });
 }
 
 void Queue::record(std::span<const Dot> jobs) {
   launch_kernel<Dot>([&](const auto& add) {
-    for (const Dot& job : jobs) add(job, job.segments.entries * row_sum_lanes);
+    for (const Dot& job : jobs) add(job, job.segments.entries * row_sum_lanes(job.dim));
   });
 }
 
@@ -96,35 +91,24 @@ void Queue::record(std::span<const Fill> jobs) {
 void Queue::record(std::span<const Optimize> jobs) {
   LaterRuns runs(*this);
   List<Walk> walks(host());
-  List<float*> rates(host());
   for (const Optimize& job : jobs) {
-    const Source state{nullptr, 0, job.to.state.dtype};
-    walks.push_back(
-        runs.add(plan_of(job.dim, {job.grads.source, job.to.values, state}), job.count, job.grads));
-    rates.push_back(
-        borrow<float>(std::holds_alternative<RowwiseAdagradStep>(job.step) ? job.count.most : 0));
+    const LanePlan plan = plan_of(job.dim, {job.grads.source, job.to.values});
+    walks.push_back(runs.add(plan, job.count, job.grads));
   }
   runs.launch();
 
   const auto launch_steps = [&]<class Formula>(std::type_identity<Formula>) {
     launch_kernel<StepRows<Formula>>([&](const auto& add) {
-      for (const auto& [job, walk, own_rates] : std::views::zip(jobs, walks, rates)) {
-        const unsigned lanes = rowwise_formula<Formula> ? row_sum_lanes : walk.plan.lanes;
-        if (const auto* formula = std::get_if<Formula>(&job.step)) {
-          add(step_of(job, walk, *formula, own_rates), job.count.most * lanes);
-        }
-        if constexpr (std::is_same_v<Formula, SgdStep>) {
-          if (const auto* rowwise = std::get_if<RowwiseAdagradStep>(&job.step)) {
-            add(step_of(job, walk, SgdStep{rowwise->descent}, own_rates), job.count.most * lanes);
-          }
-        }
+      for (const auto& [job, walk] : std::views::zip(jobs, walks)) {
+        const auto* formula = std::get_if<Formula>(&job.step);
+        if (formula == nullptr) continue;
+        const unsigned lanes = rowwise_formula<Formula> ? row_sum_lanes(job.dim) : walk.plan.lanes;
+        add({walk, job.count, job.slots, job.grads, job.to, *formula}, job.count.most * lanes);
       }
     });
   };
-  // Row-wise formulas go first, since they end with an SgdStep.
   [&]<class... Formulas>(std::type_identity<std::variant<Formulas...>>) {
-    ((rowwise_formula<Formulas> ? launch_steps(std::type_identity<Formulas>{}) : void()), ...);
-    ((rowwise_formula<Formulas> ? void() : launch_steps(std::type_identity<Formulas>{})), ...);
+    (launch_steps(std::type_identity<Formulas>{}), ...);
   }(std::type_identity<Step>{});
 }
 

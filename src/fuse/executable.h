@@ -1,7 +1,7 @@
 // A plan with its compiled code.
 #pragma once
 
-#include "fuse/plan.h"
+#include "fuse/frame.h"
 
 namespace keyrow::fuse {
 
@@ -11,8 +11,7 @@ class Executable {
   virtual ~Executable() = default;
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
-  virtual std::vector<Result> run(std::span<const Array> inputs,
-                                  std::vector<std::int64_t> sizes) const = 0;
+  virtual void run(Frame& frame, std::span<const Array> inputs) const = 0;
 
  protected:
   Plan plan_;

@@ -1,5 +1,7 @@
 #include "fuse/frame.h"
 
+#include <ranges>
+
 #include "keyrow/runtime.h"
 
 namespace keyrow::fuse {
@@ -32,6 +34,14 @@ std::size_t Frame::bytes(const Storage& buffer, std::int64_t least) const {
     }
   }
   return bytes;
+}
+
+void Frame::place_outputs(const Allocator& allocate) {
+  for (const auto& [buffer, result] : std::views::zip(plan.outputs, results())) {
+    const bool empty = bytes(plan.buffers[buffer]) == 0;
+    void* const memory = allocate(result);
+    if (!empty) owners[buffer] = {std::shared_ptr<void>(), memory};
+  }
 }
 
 void Frame::allocate(std::size_t stage,

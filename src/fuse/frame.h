@@ -11,6 +11,9 @@ struct Frame {
   // Each size counts as at least `least`.
   [[nodiscard]] std::size_t bytes(const Storage& buffer, std::int64_t least = 0) const;
 
+  // Sets the owners of the outputs that are not empty.
+  void place_outputs(const Allocator& allocate);
+
   // Before a stage, and after it. Tiles are left to the stage's threads.
   void allocate(std::size_t stage,
                 const std::function<std::shared_ptr<void>(const Storage&)>& take);

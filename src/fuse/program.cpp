@@ -119,10 +119,14 @@ Program::Program(Program&&) noexcept = default;
 Program& Program::operator=(Program&&) noexcept = default;
 Program::~Program() = default;
 
-std::vector<Result> Program::operator()(std::span<const Array> inputs) const {
+std::vector<Result> Program::operator()(std::span<const Array> inputs,
+                                        const Allocator& allocate) const {
   std::vector<std::int64_t> sizes = bind_sizes(state_->graph, inputs);
   const Executable& executable = state_->executable(inputs, sizes);
-  return executable.run(inputs, std::move(sizes));
+  Frame frame(executable.plan(), inputs, std::move(sizes));
+  if (allocate && executable.plan().device.is_gpu()) frame.place_outputs(allocate);
+  executable.run(frame, inputs);
+  return frame.results();
 }
 
 void Program::prepare(std::span<const Array> inputs) const {

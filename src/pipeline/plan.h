@@ -35,11 +35,12 @@ struct LanePlan {
   unsigned lanes;
 };
 
-// `narrow` is whether a 16-bit array takes part. `addresses` is the bitwise or of the addresses and
-// byte strides of the float32 arrays that keyrow did not allocate.
-constexpr LanePlan lane_plan_for(std::size_t dim, bool narrow, std::uintptr_t addresses) {
-  unsigned width = narrow ? 8 : 4;  // 16 bytes of the narrowest array.
-  while (width > 1 && (dim % width != 0 || addresses % std::min(4 * width, 16U) != 0)) width /= 2;
+// `addresses` is the bitwise or of the addresses and byte strides of the float32 arrays that keyrow
+// did not allocate. A width of 8 would move 16 bytes of a 16-bit row, but its registers would leave
+// room for half as many threads.
+constexpr LanePlan lane_plan_for(std::size_t dim, std::uintptr_t addresses) {
+  unsigned width = 4;
+  while (width > 1 && (dim % width != 0 || addresses % (width * sizeof(float)) != 0)) width /= 2;
   const auto columns = static_cast<unsigned>(dim);
   // Up to a warp. A row so long that each lane would take over 8 turns gets a block.
   const unsigned pieces = columns / width;

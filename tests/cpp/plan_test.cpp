@@ -30,8 +30,9 @@ Floats run_kernels(const Plan& plan) {
   const auto target = [&](std::size_t i, Dtype dtype = Dtype::float32) {
     return Target{part(i), plan.dim, dtype};
   };
-  kernels.copy(plan, {.count = {count}, .from = segments.source, .from_rows = rows.data(), .to = target(0)}, 0,
-               count);
+  kernels.copy(
+      plan, {.count = {count}, .from = segments.source, .from_rows = rows.data(), .to = target(0)},
+      0, count);
   kernels.fill(plan, draw_for(Normal{}), 7, random.keys(count).data(), count, part(1));
   kernels.sum(plan, {.segments = segments, .out = target(2)}, 0, 4);
   kernels.max(plan, {.segments = segments, .out = target(3)}, 0, 4);

@@ -1,6 +1,7 @@
 # An outside project that uses the installed package.
 cmake_minimum_required(VERSION 4.4)
 project(outside CXX)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 find_package(keyrow 0.1 REQUIRED)
 
 add_executable(kernel ../../examples/registers/select.cpp)

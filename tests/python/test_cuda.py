@@ -105,6 +105,37 @@ def test_work_follows_the_current_stream():
 
 
 @needs_gpu
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_result_that_another_stream_reads_is_not_reused(fused):
+    module = keyrow.nn.Embedding(64, device="cuda").requires_grad_(False)
+    keys, side = torch.arange(1000, device="cuda"), torch.cuda.Stream()
+    expected = module.table.lookup(keys)
+    read = (
+        torch.compile(lambda ids: module(ids).mul(2).div(2), backend="keyrow") if fused else module
+    )
+    rows = read(keys)
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1 << 28)
+        copied = rows.clone()
+    rows.record_stream(side)
+    del rows
+    read(keys + 1000)
+    side.synchronize()
+    assert torch.equal(copied, expected)
+
+
+@needs_gpu
+def test_a_large_table_keeps_its_rows_as_it_grows_in_small_steps():
+    table, keys = keyrow.Table(1024, device="cuda"), torch.arange(1 << 12, device="cuda")
+    first = table.lookup(keys)
+    for batch in range(1, 64):
+        table.lookup(keys + batch * len(keys))
+    assert table.nbytes < 1.2 * len(table) * 4096
+    assert torch.equal(table.lookup(keys), first)
+
+
+@needs_gpu
 def test_results_come_back_where_the_keys_are():
     table = keyrow.Table(4, device="cuda")
     assert table.device == "cuda:0"

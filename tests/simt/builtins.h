@@ -53,12 +53,11 @@ T __shfl_xor_sync(unsigned mask, T value, unsigned flip) {
   return __shfl_sync(mask, value, threadIdx.x ^ flip);
 }
 
-inline unsigned __match_any_sync(unsigned mask, unsigned value) {
-  const unsigned long long* const all = simt::exchange(mask, value);
-  unsigned same = 0;
-  for (unsigned lane = 0; lane < 32; ++lane)
-    same |= static_cast<unsigned>(all[lane] == value) << lane;
-  return same & mask;
+inline unsigned __ballot_sync(unsigned mask, bool value) {
+  const unsigned long long* const all = simt::exchange(mask, static_cast<unsigned>(value));
+  unsigned set = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) set |= static_cast<unsigned>(all[lane] != 0) << lane;
+  return set & mask;
 }
 
 namespace simt {

@@ -69,11 +69,25 @@ class Emulator final : public keyrow::cuda::Driver {
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     if (ledger().allocations_left == 0 || bytes > largest_allocation) return nullptr;
     --ledger().allocations_left;
-    return map(bytes, {.device = current()});
+    return region(bytes, {.device = current()});
+  }
+
+  // It copies, once all work is done.
+  std::shared_ptr<void> map(const std::shared_ptr<void>& start, std::size_t bytes) override {
+    if (bytes % keyrow::cuda::page_bytes != 0)
+      keyrow::fail<std::logic_error>("simt: part of a page");
+    auto memory = allocate(bytes);
+    if (!memory || !start) return memory;
+    const std::scoped_lock alone(mutex_);
+    run_all();
+    protect(PROT_READ | PROT_WRITE);
+    std::memcpy(memory.get(), start.get(), regions_.at(static_cast<std::byte*>(start.get())).bytes);
+    protect(PROT_NONE);
+    return memory;
   }
 
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
-    return map(bytes, {.pinned = true});
+    return region(bytes, {.pinned = true});
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
@@ -105,6 +119,7 @@ class Emulator final : public keyrow::cuda::Driver {
     });
   }
 
+  unsigned occupancy(keyrow::cuda::Kernel) override { return 16; }
   bool is_capturing(Stream) override { return ledger().capturing; }
 
   Event make_event() override { return std::make_shared<Mark>(); }
@@ -129,15 +144,6 @@ class Emulator final : public keyrow::cuda::Driver {
       for (std::size_t i = 0; i < count; ++i) {
         to.keys[i] = from.keys[order[i].second];
         to.values[i] = from.values[order[i].second];
-      }
-    });
-  }
-
-  std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place, std::size_t count,
-                            Stream stream) override {
-    return with_work(work, 1 + (count / 100), stream, [=] {
-      for (std::uint32_t total = 0; std::uint32_t& x : std::span(in_place, count)) {
-        total += std::exchange(x, total);
       }
     });
   }
@@ -185,13 +191,17 @@ class Emulator final : public keyrow::cuda::Driver {
     return true;
   }
 
+  void run_all() {
+    for (auto& [name, queue] : queues_) run_to({&queue, queue.done + queue.work.size()});
+  }
+
   void protect(int access) const {
     for (const auto& [start, region] : regions_) {
       if (region.location.device.is_gpu()) mprotect(start, region.bytes, access);
     }
   }
 
-  std::shared_ptr<void> map(std::size_t bytes, keyrow::cuda::Location location) {
+  std::shared_ptr<void> region(std::size_t bytes, keyrow::cuda::Location location) {
     const std::scoped_lock alone(mutex_);
     ++ledger().allocations;
     const std::size_t page = getpagesize();
@@ -205,7 +215,7 @@ class Emulator final : public keyrow::cuda::Driver {
     regions_[start] = {.bytes = size, .location = location};
     return {start + size - used, [=, this](void*) {
               const std::scoped_lock freeing(mutex_);
-              for (auto& [name, queue] : queues_) run_to({&queue, queue.done + queue.work.size()});
+              run_all();
               regions_.erase(start);
               munmap(start, size + page);
             }};

@@ -13,7 +13,7 @@ namespace simt {
 struct Ledger {
   std::size_t allocations = 0;
   std::size_t waits = 0;     // Those that found work not yet done.
-  std::size_t launches = 0;  // Kernels, memsets, sorts and scans.
+  std::size_t launches = 0;  // Kernels, memsets and sorts.
   std::size_t copies = 0;
   std::size_t allocations_left = std::numeric_limits<std::size_t>::max();
   bool capturing = false;

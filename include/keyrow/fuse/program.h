@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -36,6 +37,9 @@ struct Result {
   Device device;
 };
 
+// Gives the memory of an output on a GPU, aligned to 16 bytes. It stays the caller's.
+using Allocator = std::function<void*(const Result& without_data)>;
+
 // `simd`, on the CPU, and `simt`, on a GPU, write few values to memory. `staged` writes each, on
 // either.
 enum class Template : std::uint8_t { cheapest, simd, staged, simt };
@@ -68,7 +72,8 @@ class Program {
   // All inputs must be on one device. On a GPU, a graph with checks waits for its work once.
   // Throws std::out_of_range for a bad index, std::invalid_argument for inputs that do not fit
   // the graph, and std::runtime_error if the kernel cannot be built.
-  std::vector<Result> operator()(std::span<const Array> inputs) const;
+  std::vector<Result> operator()(std::span<const Array> inputs,
+                                 const Allocator& allocate = {}) const;
 
   // Builds the kernel for such inputs now, so that a call need not. It reads no data.
   void prepare(std::span<const Array> inputs) const;

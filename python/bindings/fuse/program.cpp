@@ -24,6 +24,8 @@ constexpr nb::dlpack::dtype dtypes[] = {
     {kDLBool, 8, 1},  {kDLUInt, 8, 1}, {kDLInt, 8, 1},    {kDLInt, 16, 1},    {kDLInt, 32, 1},
     {kDLUInt, 32, 1}, {kDLInt, 64, 1}, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, {kDLFloat, 32, 1},
 };
+constexpr const char* torch_dtypes[] = {"bool",   "uint8", "int8",    "int16",    "int32",
+                                        "uint32", "int64", "float16", "bfloat16", "float32"};
 
 Array to_array(nb::handle object) {
   Kind kind(object);
@@ -49,20 +51,42 @@ std::vector<Array> to_arrays(const nb::args& tensors) {
   return arrays;
 }
 
-nb::list to_tensors(Kind kind, const std::vector<fuse::Result>& results) {
-  nb::list tensors;
-  for (const auto& [data, dtype, shape, device] : results) {
-    kind.device = device;
-    tensors.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)],
-                             Shape(shape.begin(), shape.end()), data));
+// Runs a program without the GIL, and then gives its results as tensors.
+class Outputs {
+ public:
+  void compute(const Program& program, std::span<const Array> inputs) {
+    if (!inputs[0].device.is_gpu()) {
+      results_ = program(inputs);
+      return;
+    }
+    program(inputs, [this](const fuse::Result& result) {
+      const nb::gil_scoped_acquire held;
+      const GpuTensor made(result.device, Shape(std::from_range, result.shape),
+                           torch_dtypes[static_cast<int>(result.dtype)]);
+      tensors_.append(made.tensor);
+      return made.data;
+    });
   }
-  return tensors;
-}
+
+  nb::list tensors(const Kind& kind) {
+    for (const auto& [data, dtype, shape, device] : results_) {
+      tensors_.append(kind.wrap(data.get(), dtypes[static_cast<int>(dtype)],
+                                Shape(std::from_range, shape), data));
+    }
+    return tensors_;
+  }
+
+ private:
+  std::vector<fuse::Result> results_;
+  nb::list tensors_;
+};
 
 nb::list run(const Program& program, const nb::args& tensors) {
   if (tensors.empty()) throw nb::type_error("a fused kernel takes at least one tensor");
   const std::vector<Array> inputs = to_arrays(tensors);
-  return to_tensors(Kind(tensors[0]), without_gil([&] { return program(inputs); }));
+  Outputs outputs;
+  without_gil([&] { outputs.compute(program, inputs); });
+  return outputs.tensors(Kind(tensors[0]));
 }
 
 // Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
@@ -74,7 +98,7 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
   Kind kind = keys.kind;
   kind.device = device;
   follow_streams(device, kind.exchange());
-  Allocation<std::uint32_t> numbers(kind, keys.span().size());
+  Allocation<std::uint32_t> numbers(kind, keys.shape);
   std::vector<Array> inputs = to_arrays(others);
   inputs.insert(inputs.begin(), Array(numbers.span.data(), fuse::Dtype::uint32, shape, {}, device));
   inputs[0].trusted = true;
@@ -87,7 +111,7 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
                  {}, device);
   };
 
-  std::vector<fuse::Result> results;
+  Outputs outputs;
   without_gil([&] {
     // No compiler runs under the table's lock, and inputs that do not fit insert no keys.
     inputs.push_back(rows_at(nullptr, table.options().dtype, 0));
@@ -99,11 +123,11 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
         std::ranges::copy(source.rows, numbers.span.begin());
       }
       inputs.back() = rows_at(source.values, source.dtype, source.row_count);
-      results = program(inputs);
+      outputs.compute(program, inputs);
     };
     table.read(keys.span(), use, {.insert = insert, .probe = probe});
   });
-  return nb::make_tuple(to_tensors(kind, results), numbers.wrap(keys.shape));
+  return nb::make_tuple(outputs.tensors(kind), numbers.wrap());
 }
 
 }  // namespace

@@ -21,22 +21,30 @@ KEYROW_DEVICE void unrolled(const F& work) {
 template <int W>
 using Width = std::integral_constant<int, W>;
 
-// Calls work(width, i, column) for the pieces of each row that this thread has. One kernel has the
-// code of each width, so that tables of any dims share a launch.
+// One kernel has the code of each width, so that tables of any dims share a launch.
 template <class F>
-KEYROW_DEVICE void each_piece(const Grid& grid, std::size_t count, const LanePlan& plan,
+KEYROW_DEVICE void with_width(const LanePlan& plan, const F& work) {
+  if (plan.width == 4) return work(Width<4>{});
+  plan.width == 2 ? work(Width<2>{}) : work(Width<1>{});
+}
+
+// The usual case gets code of its own, with fewer branches and registers.
+template <class F>
+KEYROW_DEVICE void with_flag(bool flag, const F& work) {
+  flag ? work(std::true_type{}) : work(std::false_type{});
+}
+
+// Calls work(width, i, column) for the pieces of each row that this thread has.
+template <class F>
+KEYROW_DEVICE void each_piece(const Grid& grid, std::size_t count, const LanePlan plan,
                               const F& work) {
-  const auto at = [&]<int W>(Width<W> width) {
-    if (plan.width != unsigned{W}) return;
+  with_width(plan, [&]<int W>(Width<W> width) {
     grid.each_group(count, plan.lanes, [&](std::size_t i, unsigned lane) {
+#pragma unroll 1
       for (unsigned column = lane * W; column < plan.dim; column += plan.lanes * W)
         work(width, i, column);
     });
-  };
-  at(Width<1>{});
-  at(Width<2>{});
-  at(Width<4>{});
-  at(Width<8>{});
+  });
 }
 
 // The elements' bytes. Widening is a step of its own, because it waits for the load, and a thread

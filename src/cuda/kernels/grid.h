@@ -29,18 +29,13 @@ struct Grid {
     for (std::size_t i = thread; i < count; i += threads) work(i);
   }
 
-  // For work with shuffles: a warp's lanes all take each turn, and some may get i >= count.
-  template <class F>
-  KEYROW_DEVICE void each_item_by_warps(std::size_t count, const F& work) const {
-    each_item((count + warp_lanes - 1) / warp_lanes * warp_lanes, work);
-  }
-
   // Calls work(i, lane) on `lanes` neighbouring threads for each item.
   template <class F>
   KEYROW_DEVICE void each_group(std::size_t count, unsigned lanes, const F& work) const {
     const unsigned groups = threads / lanes;
     const unsigned group = thread / lanes;
     if (group == groups) return;
+#pragma unroll 1
     for (std::size_t i = group; i < count; i += groups) work(i, thread - (group * lanes));
   }
 };
@@ -54,14 +49,15 @@ KEYROW_DEVICE void with_kind(const std::variant<Kinds...>& job, const F& work) {
   (if_held(std::get_if<Kinds>(&job)), ...);
 }
 
-// With __launch_bounds__, ptxas spills to fit one more block. A `run` that takes its job by value
-// keeps it in registers.
+// Rows come at the speed of memory only with many loads under way, so a multiprocessor must have
+// room for four blocks. A `run` that takes its job by value keeps it in registers.
 template <class K>
-__global__ void entry(const __grid_constant__ Launch<K> launch) {
-  const std::size_t job = segment_of(blockIdx.x, launch.first_blocks, launch.count);
-  const unsigned first = launch.first_blocks[job];
-  run(launch.jobs[job], Grid{((blockIdx.x - first) * block_threads) + threadIdx.x,
-                             (launch.first_blocks[job + 1] - first) * block_threads});
+__global__ __launch_bounds__(block_threads,
+                             4) void entry(const __grid_constant__ Launch<K> launch) {
+  const std::uint32_t* const firsts = global(launch.first_blocks);
+  const std::size_t job = segment_of(blockIdx.x, firsts, launch.count);
+  run(global(launch.jobs)[job], Grid{((blockIdx.x - firsts[job]) * block_threads) + threadIdx.x,
+                                     (firsts[job + 1] - firsts[job]) * block_threads});
 }
 
 template <class K>

@@ -8,6 +8,11 @@ namespace keyrow::cuda {
 
 using Word = unsigned long long;  // As the atomics spell it.
 
+// How many times over a kernel's blocks may fill the GPU. Starting a block takes time, so light and
+// even work gets few. More blocks balance work that differs from item to item.
+template <class K>
+inline constexpr unsigned waves = 1;
+
 template <class K>
 struct Launch {
   const K* jobs;

@@ -4,21 +4,63 @@
 namespace keyrow::cuda {
 namespace {
 
-// is_marked(i) may be asked of each item that the job has.
-template <class Job, class F>
-KEYROW_DEVICE void mark(const Marking<Job>& k, const Grid& grid, std::size_t count,
-                        const F& is_marked) {
-  grid.each_item(k.job.count.most + 1,
-                 [&](std::size_t i) { k.marks.at[i] = i < count && is_marked(i); });
-}
+// Calls prepare(i) for each item, and then write(i, place) for those that is_marked(i). One thread
+// gets the number of those, and the others nothing.
+//
+// Each warp has a stretch of the items. A block waits for the counts of the blocks before it, which
+// have started already, and which wait for nothing before they tell theirs.
+template <class F, class G, class H>
+KEYROW_DEVICE std::optional<std::uint32_t> list(std::uint32_t* tallies, const Grid& grid,
+                                                std::size_t count, const F& prepare,
+                                                const G& is_marked, const H& write) {
+  constexpr unsigned warps = block_threads / warp_lanes;
+  __shared__ std::uint32_t block;
+  __shared__ std::uint32_t before;
+  __shared__ std::uint32_t marked[warps];
+  const unsigned warp = threadIdx.x / warp_lanes;
+  const unsigned lane = threadIdx.x % warp_lanes;
+  const auto marked_before = [&](unsigned end) {
+    std::uint32_t sum = 0;
+    for (unsigned w = 0; w < end; ++w) sum += marked[w];
+    return sum;
+  };
+  if (threadIdx.x < warps) marked[threadIdx.x] = 0;
+  if (threadIdx.x == 0) {
+    block = atomicAdd(global(tallies), 1U);
+    before = 0;
+  }
+  __syncthreads();
 
-// Calls write(i, place) for each marked item.
-template <class Job, class F>
-KEYROW_DEVICE void list(const Listing<Job>& k, const Grid& grid, const F& write) {
-  if (grid.thread == 0) *k.job.total = k.marks.before(k.job.count.most);
-  grid.each_item(k.job.count.most, [&](std::size_t i) {
-    if (k.marks.has(i)) write(i, k.marks.before(i));
-  });
+  const std::size_t stretch = (count + grid.threads - 1) / grid.threads * warp_lanes;
+  const std::size_t begin = ((std::size_t{block} * warps) + warp) * stretch;
+  const std::size_t end = begin + stretch < count ? begin + stretch : count;
+  std::uint32_t mine = 0;
+  for (std::size_t i = begin + lane; i < end; i += warp_lanes) {
+    prepare(i);
+    mine += static_cast<unsigned>(is_marked(i));
+  }
+  if (mine != 0) atomicAdd(&marked[warp], mine);
+  __syncthreads();
+
+  volatile std::uint32_t* const told = tallies + 1;
+  if (threadIdx.x == 0) told[block] = marked_before(warps) + 1;
+  __syncwarp();
+  for (unsigned earlier = threadIdx.x; earlier < block; earlier += block_threads) {
+    std::uint32_t tally = 0;
+    while (tally == 0) tally = told[earlier];
+    if (tally != 1) atomicAdd(&before, tally - 1);
+  }
+  __syncthreads();
+
+  std::uint32_t place = before + marked_before(warp);
+  for (std::size_t i = begin + lane; marked[warp] != 0 && i - lane < end; i += warp_lanes) {
+    const bool listed = i < end && is_marked(i);
+    const unsigned all = __ballot_sync(whole_warp, listed);
+    if (listed) write(i, place + __popc(all & ((1U << lane) - 1)));
+    place += __popc(all);
+  }
+  if (((block * block_threads) + threadIdx.x) + 1 != grid.threads) return std::nullopt;
+  return place;
 }
 
 }  // namespace
@@ -44,32 +86,31 @@ KEYROW_DEVICE void run(const Claim k, const Grid grid) {
   });
 }
 
-KEYROW_DEVICE void run(const Marking<Claim> k, const Grid grid) {
-  const Claim& job = k.job;
-  mark(k, grid, job.count.get(), [&](std::size_t i) {
-    if (!job.takes(job.slots[i])) return false;
-    const std::uint32_t first = job.firsts[i] = job.cells[job.firsts[i]] - 1;
-    if (job.times != nullptr) {
-      atomicAdd(reinterpret_cast<Word*>(global(job.times) + first),
-                job.occurrences != nullptr ? job.occurrences[i] : 1);
-    }
-    return first == i;
-  });
-}
-
 KEYROW_DEVICE void run(const Listing<Claim> k, const Grid grid) {
-  list(k, grid, [&](std::size_t i, std::uint32_t place) {
-    k.job.distinct[place] = k.job.keys[i];
-    k.job.positions[place] = static_cast<std::uint32_t>(i);
-  });
-}
-
-KEYROW_DEVICE void run(const Marking<Select> k, const Grid grid) {
-  mark(k, grid, k.job.count.get(), [&](std::size_t i) { return k.job.flags[i]; });
+  const Claim& job = k.job;
+  const auto find_first = [&](std::size_t i) {
+    if (!job.takes(job.slots[i])) return;
+    const std::uint32_t first = job.firsts[i] = job.cells[job.firsts[i]] - 1;
+    if (job.times == nullptr) return;
+    atomicAdd(reinterpret_cast<Word*>(global(job.times) + first),
+              job.occurrences != nullptr ? job.occurrences[i] : 1);
+  };
+  const auto total = list(
+      k.tallies, grid, job.count.get(), find_first,
+      [&](std::size_t i) { return job.takes(job.slots[i]) && job.firsts[i] == i; },
+      [&](std::size_t i, std::uint32_t place) {
+        job.distinct[place] = job.keys[i];
+        job.positions[place] = static_cast<std::uint32_t>(i);
+      });
+  if (total) *job.total = *total;
 }
 
 KEYROW_DEVICE void run(const Listing<Select> k, const Grid grid) {
-  list(k, grid, [&](std::size_t i, std::uint32_t place) { k.job.write(i, place); });
+  const auto total = list(
+      k.tallies, grid, k.job.count.get(), [](std::size_t) {},
+      [&](std::size_t i) { return k.job.flags[i]; },
+      [&](std::size_t i, std::uint32_t place) { k.job.write(i, place); });
+  if (total) *k.job.total = *total;
 }
 
 // Terms past the exact count join those of absent_slot, at the front.
@@ -81,38 +122,34 @@ KEYROW_DEVICE void run(const Sort k, const Grid grid) {
   });
 }
 
-KEYROW_DEVICE void run(const Marking<Sort> k, const Grid grid) {
-  const std::uint32_t* const keys = k.job.sorted.keys;
-  mark(k, grid, k.job.count.most, [&](std::size_t i) {
-    return keys[i] - k.job.base >= first_slot && (i == 0 || keys[i - 1] != keys[i]);
-  });
-}
-
 KEYROW_DEVICE void run(const Listing<Sort> k, const Grid grid) {
   const Sort& job = k.job;
-  list(k, grid, [&](std::size_t i, std::uint32_t place) {
-    job.slots[place] = job.sorted.keys[i] - job.base;
-    if (job.starts != nullptr) job.starts[place] = static_cast<std::uint32_t>(i);
-  });
-  if (job.starts == nullptr) return;
-  if (grid.thread == 0)
-    job.starts[k.marks.before(job.count.most)] = static_cast<std::uint32_t>(job.count.most);
-  grid.each_item(job.count.most, [&](std::size_t i) {
+  const std::uint32_t* const keys = global(job.sorted.keys);
+  const auto describe_entry = [&](std::size_t i) {
     const std::uint32_t at = job.sorted.values[i];
     if (job.sources != nullptr)
       job.sources[i] = job.terms.sources != nullptr ? job.terms.sources[at] : at;
     if (job.weights != nullptr) job.weights[i] = job.terms.weights[at];
     if (job.positions != nullptr) job.positions[i] = at;
-  });
+  };
+  const auto total = list(
+      k.tallies, grid, job.count.most, describe_entry,
+      [&](std::size_t i) {
+        return keys[i] - job.base >= first_slot && (i == 0 || keys[i - 1] != keys[i]);
+      },
+      [&](std::size_t i, std::uint32_t place) {
+        job.slots[place] = keys[i] - job.base;
+        if (job.starts != nullptr) job.starts[place] = static_cast<std::uint32_t>(i);
+      });
+  if (!total) return;
+  *job.total = *total;
+  if (job.starts != nullptr) job.starts[*total] = static_cast<std::uint32_t>(job.count.most);
 }
 
 KEYROW_KERNEL(Claim);
-KEYROW_KERNEL(Marking<Claim>);
 KEYROW_KERNEL(Listing<Claim>);
-KEYROW_KERNEL(Marking<Select>);
 KEYROW_KERNEL(Listing<Select>);
 KEYROW_KERNEL(Sort);
-KEYROW_KERNEL(Marking<Sort>);
 KEYROW_KERNEL(Listing<Sort>);
 
 }  // namespace keyrow::cuda

@@ -1,28 +1,16 @@
-// Kernels that list some of a batch's items in order. One kernel marks them, one sum runs over the
-// marks of all jobs, and another kernel writes each marked item to its place.
+// Kernels that list some of a batch's items in order.
 #pragma once
 
 #include "cuda/kernels/launch.h"
 
 namespace keyrow::cuda {
 
-// A job's stretch of the marks: one for each item that it may have, and one more.
-struct Marks {
-  std::uint32_t* at;
-
-  // After the sum.
-  [[nodiscard]] constexpr std::uint32_t before(std::size_t i) const { return at[i] - at[0]; }
-  [[nodiscard]] constexpr bool has(std::size_t i) const { return at[i + 1] != at[i]; }
-};
-
 template <class Job>
-struct Marking {
+struct Listing {
   Job job;
-  Marks marks;
+  // Zeros: one word that numbers the blocks as they start, and one for each to tell its count in.
+  std::uint32_t* tallies;
 };
-
-template <class Job>
-struct Listing : Marking<Job> {};
 
 // Each key claims a cell of a scratch table, and the lowest position wins it.
 struct Claim : Deduplicate {

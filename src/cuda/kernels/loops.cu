@@ -14,21 +14,51 @@ struct Atomic {
 }  // namespace
 
 KEYROW_DEVICE void run(const Loop& job, const Grid grid) {
-  with_kind(job, [&](const auto body) { grid.each_item(body.count.get(), body); });
+  with_kind(job, [&](const auto body) {
+    const std::size_t count = body.count.get();
+    if constexpr (requires { body.range(0, 0); }) {
+      constexpr std::size_t each = 8;
+      grid.each_item((count + each - 1) / each, [&](std::size_t i) {
+        body.range(i * each, (i + 1) * each < count ? (i + 1) * each : count);
+      });
+    } else {
+      grid.each_item(count, body);
+    }
+  });
 }
 
+// Atomics on one row take turns. So a block counts in shared memory the slots that come first, and
+// those include the hot ones.
 KEYROW_DEVICE void run(const Touch k, const Grid grid) {
-  const std::size_t count = k.count.get();
-  grid.each_item_by_warps(count, [&](std::size_t i) {
-    const Slot slot = i < count ? k.slots[i] : absent_slot;
-    // A hot key costs a warp one atomic.
-    const unsigned peers = __match_any_sync(whole_warp, slot);
-    const bool leads =
-        threadIdx.x % warp_lanes == static_cast<unsigned>(__ffs(static_cast<int>(peers)) - 1);
-    if (slot < first_slot || !(leads || k.occurrences != nullptr)) return;
-    note_use<Atomic>(k.infos[slot], k.clock,
-                     k.occurrences != nullptr ? k.occurrences[i] : k.times * __popc(peers));
+  constexpr unsigned bits = 10;
+  __shared__ Slot counted[1U << bits];
+  __shared__ std::uint32_t uses[1U << bits];
+  const auto each_cell = [&](const auto& visit) {
+    for (unsigned at = threadIdx.x; at < 1U << bits; at += block_threads) visit(at);
+  };
+  const auto is_counted = [&](Slot slot) {
+    const unsigned home = (slot * 0x9E3779B9U) >> (32 - bits);
+    for (const unsigned at : {home, home ^ 1U}) {
+      const Slot held = atomicCAS(&counted[at], absent_slot, slot);
+      if (held != absent_slot && held != slot) continue;
+      atomicAdd(&uses[at], 1U);
+      return true;
+    }
+    return false;
+  };
+  const auto note = [&](Slot slot, std::uint64_t times) {
+    if (slot >= first_slot) note_use<Atomic>(global(k.infos)[slot], k.clock, times);
+  };
+
+  each_cell([&](unsigned at) { counted[at] = uses[at] = 0; });
+  __syncthreads();
+  grid.each_item(k.count.get(), [&](std::size_t i) {
+    const Slot slot = global(k.slots)[i];
+    if (k.occurrences != nullptr) return note(slot, k.occurrences[i]);
+    if (slot >= first_slot && !is_counted(slot)) note(slot, k.times);
   });
+  __syncthreads();
+  each_cell([&](unsigned at) { note(counted[at], std::uint64_t{k.times} * uses[at]); });
 }
 
 KEYROW_KERNEL(Loop);

@@ -3,21 +3,44 @@
 namespace keyrow::cuda {
 namespace {
 
-KEYROW_DEVICE void move_rows(const Walk& walk, const Copy k, const Grid& grid) {
-  each_piece(grid, k.count.get(), walk.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
-    const std::size_t from = k.from_rows != nullptr ? k.from_rows[i] : i;
-    const std::size_t to = k.to_rows != nullptr ? k.to_rows[i] : i;
-    auto piece = Stored<W>::load(k.from.data, k.from.dtype, (from * k.from.stride) + column);
-    if (k.from.dtype != k.to.dtype || k.lengths != nullptr) {
-      Floats<W> x = piece.widen(k.from.dtype);
-      if (k.lengths != nullptr && k.lengths[i] > 1) {
-        const float scale = 1.0F / static_cast<float>(k.lengths[i]);
-        unrolled<W>([&](int j) { x.at[j] *= scale; });
+template <bool Plain>
+inline constexpr int loads_in_flight = Plain ? 8 : 4;
+
+template <bool Plain>
+KEYROW_DEVICE void copy_rows(const LanePlan& plan, const Copy& k, const Grid& grid) {
+  const Dtype from_type = Plain ? Dtype::float32 : k.from.dtype;
+  const Dtype to_type = Plain ? Dtype::float32 : k.to.dtype;
+  const std::size_t count = k.count.get();
+  const std::size_t step = (count + copied_together - 1) / copied_together;
+  const auto row_at = [](const std::uint32_t* rows, std::size_t i) -> std::size_t {
+    return rows != nullptr ? global(rows)[i] : i;
+  };
+  each_piece(grid, step, plan, [&]<int W>(Width<W>, std::size_t first, unsigned column) {
+    Stored<W> pieces[copied_together];
+    unrolled<copied_together>([&](int r) {
+      const std::size_t i = first + (r * step) < count ? first + (r * step) : first;
+      pieces[r] = Stored<W>::load(k.from.data, from_type,
+                                  (row_at(k.from_rows, i) * k.from.stride) + column);
+    });
+    unrolled<copied_together>([&](int r) {
+      const std::size_t i = first + (r * step);
+      if (i >= count) return;
+      if (!Plain && (from_type != to_type || k.lengths != nullptr)) {
+        Floats<W> x = pieces[r].widen(from_type);
+        if (k.lengths != nullptr && k.lengths[i] > 1) {
+          const float scale = 1.0F / static_cast<float>(k.lengths[i]);
+          unrolled<W>([&](int j) { x.at[j] *= scale; });
+        }
+        pieces[r] = Stored<W>::nearest(x, to_type);
       }
-      piece = Stored<W>::nearest(x, k.to.dtype);
-    }
-    piece.store(k.to, (to * k.to.stride) + column);
+      pieces[r].store({k.to.data, 0, to_type}, (row_at(k.to_rows, i) * k.to.stride) + column);
+    });
   });
+}
+
+KEYROW_DEVICE void move_rows(const Walk& walk, const Copy k, const Grid& grid) {
+  with_flag(k.from.dtype == Dtype::float32 && k.to.dtype == Dtype::float32 && k.lengths == nullptr,
+            [&](auto plain) { copy_rows<plain.value>(walk.plan, k, grid); });
 }
 
 template <int W>
@@ -43,16 +66,39 @@ KEYROW_DEVICE Floats<W> max_of_segment(const Reduce& k, std::size_t segment, uns
   return best;
 }
 
-KEYROW_DEVICE void move_rows(const Walk& walk, const Reduce k, const Grid& grid) {
-  each_piece(
-      grid, k.count.get(), walk.plan, [&]<int W>(Width<W>, std::size_t segment, unsigned column) {
-        Floats<W> row = k.max ? max_of_segment<W>(k, segment, column)
-                              : sum_of_segment<W, false>(walk, k.segments, segment, column);
-        if (k.lengths != nullptr && k.lengths[segment] > 1) {
-          unrolled<W>([&](int j) { row.at[j] /= static_cast<float>(k.lengths[segment]); });
-        }
-        simt::store(static_cast<float*>(k.out.data) + (segment * k.out.stride) + column, row);
-      });
+template <bool Plain>
+KEYROW_DEVICE void reduce_rows(const Walk& walk, const Reduce& k, const Grid& grid) {
+  each_piece(grid, k.count.get(), walk.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
+    Floats<W> row = !Plain && k.max ? max_of_segment<W>(k, i, column)
+                                    : sum_of_segment<W, Plain, loads_in_flight<Plain>>(
+                                          walk, k.segments, i, column);
+    if (k.lengths != nullptr && k.lengths[i] > 1) {
+      unrolled<W>([&](int j) { row.at[j] /= static_cast<float>(k.lengths[i]); });
+    }
+    simt::store(static_cast<float*>(k.out.data) + (i * k.out.stride) + column, row);
+  });
+}
+
+KEYROW_DEVICE void move_rows(const Walk& walk, const Reduce& k, const Grid& grid) {
+  with_flag(is_plain(k.segments) && !k.max,
+            [&](auto plain) { reduce_rows<plain.value>(walk, k, grid); });
+}
+
+// Within each run_length entries, at most one run starts that is not its segment's first.
+template <bool Plain>
+KEYROW_DEVICE void sum_later_runs(const SumRuns& k, std::size_t segments, const Grid& grid) {
+  const Segments& in = k.segments;
+  const std::uint32_t* const starts = global(in.starts);
+  const std::size_t windows = (in.entries + run_length - 1) / run_length;
+  each_piece(grid, windows, k.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
+    const auto window = static_cast<std::uint32_t>(i * run_length);
+    const std::size_t segment = segment_of(window, starts, segments);
+    const std::uint32_t start = window + (starts[segment] % run_length);
+    const std::uint32_t end = starts[segment + 1];
+    if (starts[segment] >= window || start >= end) return;
+    simt::store(k.later_runs + (i * k.plan.dim) + column,
+                sum_of_run<W, Plain, loads_in_flight<Plain>>(in, start, end, k.plan.dim, column));
+  });
 }
 
 KEYROW_DEVICE void write(const Target& to, std::size_t row, unsigned column, float x) {
@@ -62,39 +108,28 @@ KEYROW_DEVICE void write(const Target& to, std::size_t row, unsigned column, flo
 }  // namespace
 
 KEYROW_DEVICE void run(const MoveRows& k, const Grid grid) {
-  const Walk walk{k.plan, k.later_runs};
-  with_kind(k.job, [&](const auto& job) { move_rows(walk, job, grid); });
+  with_kind(k.job, [&](const auto& job) { move_rows(k, job, grid); });
 }
 
-// Within each run_length entries, at most one run starts that is not its segment's first.
-KEYROW_DEVICE void run(const SumRuns k, const Grid grid) {
-  const Segments& in = k.segments;
+KEYROW_DEVICE void run(const SumRuns& k, const Grid grid) {
   const std::size_t segments = k.count.get();
   if (segments == 0) return;
-  each_piece(grid, (in.entries + run_length - 1) / run_length, k.plan,
-             [&]<int W>(Width<W>, std::size_t i, unsigned column) {
-               const auto window = static_cast<std::uint32_t>(i * run_length);
-               const std::size_t segment = segment_of(window, in.starts, segments);
-               const std::uint32_t first = in.starts[segment];
-               const std::uint32_t start = window + (first % run_length);
-               if (first >= window || start >= in.starts[segment + 1]) return;
-               simt::store(
-                   k.later_runs + (i * k.plan.dim) + column,
-                   sum_of_run<W, false>(in, start, in.starts[segment + 1], k.plan.dim, column));
-             });
+  with_flag(is_plain(k.segments),
+            [&](auto plain) { sum_later_runs<plain.value>(k, segments, grid); });
 }
 
 KEYROW_DEVICE void run(const Dot k, const Grid grid) {
   const Segments& in = k.segments;
-  grid.each_group(in.entries, row_sum_lanes, [&](std::size_t i, unsigned lane) {
+  const unsigned lanes = row_sum_lanes(k.dim);
+  grid.each_group(in.entries, lanes, [&](std::size_t i, unsigned lane) {
     const float* const grad = static_cast<const float*>(k.grads.data) +
                               (segment_of(i, in.starts, k.count.get()) * k.grads.stride);
     float total = 0;
-    for (unsigned column = lane; column < k.dim; column += row_sum_lanes) {
+    for (unsigned column = lane; column < k.dim; column += lanes) {
       const std::size_t at = (in.rows[i] * in.source.stride) + column;
       total = fmaf(read<1>(in.source.data, in.source.dtype, at).at[0], grad[column], total);
     }
-    total = sum_over_lanes(total);
+    total = sum_over_lanes(total, lanes);
     if (lane == 0) k.out[i] = total;
   });
 }

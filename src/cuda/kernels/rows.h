@@ -1,13 +1,23 @@
 // Kernels that walk rows. They sum in the order in which the CPU does.
 #pragma once
 
+#include <concepts>
+
 #include "cuda/kernels/launch.h"
 #include "pipeline/plan.h"
 
 namespace keyrow::cuda {
 
-// The threads that sum along a row. No plan changes it, so no plan changes a sum.
-inline constexpr unsigned row_sum_lanes = 16;
+// The threads that sum along a row, a power of two. Each has four neighbouring columns at a time.
+// No plan changes that, so no plan changes a sum.
+constexpr unsigned row_sum_lanes(std::size_t dim) {
+  unsigned lanes = 1;
+  while (lanes < 32 && 4 * std::size_t{lanes} < dim) lanes *= 2;
+  return lanes;
+}
+
+// The rows that a thread copies at a time.
+inline constexpr int copied_together = 4;
 
 struct Walk {
   LanePlan plan;
@@ -33,10 +43,9 @@ struct StepRows : Walk {
   Segments grads;
   Trained to;
   Formula formula;
-  float* rates;  // Of each row, if its formula is row-wise.
 };
 
-// The first half of a row-wise step. The second is an SgdStep at these rates.
-using RowRates = StepRows<RowwiseAdagradStep>;
+template <std::derived_from<Walk> K>
+inline constexpr unsigned waves<K> = 4;
 
 }  // namespace keyrow::cuda

@@ -6,15 +6,16 @@
 
 namespace keyrow::cuda {
 
-// With `Plain`, the source is float32 and has no winners.
-template <int W, bool Plain>
+constexpr bool is_plain(const Segments& in) {
+  return in.source.dtype == Dtype::float32 && in.winners == nullptr;
+}
+
+// It has up to `Flight` loads under way. With `Plain`, the segments must be so.
+template <int W, bool Plain, int Flight>
 KEYROW_DEVICE Floats<W> sum_of_run(const Segments& in, std::uint32_t first, std::uint32_t end,
                                    unsigned dim, unsigned column) {
   const Dtype dtype = Plain ? Dtype::float32 : in.source.dtype;
   const std::uint32_t* const rows = global(in.rows);
-  const auto load = [&](std::uint32_t i) {
-    return Stored<W>::load(in.source.data, dtype, (rows[i] * in.source.stride) + column);
-  };
   Floats<W> total{};
   const auto add = [&](std::uint32_t i, const Stored<W>& piece) {
     Floats<W> x = piece.widen(dtype);
@@ -26,43 +27,70 @@ KEYROW_DEVICE Floats<W> sum_of_run(const Segments& in, std::uint32_t first, std:
     const float weight = in.weights != nullptr ? global(in.weights)[i] : 1;
     unrolled<W>([&](int j) { total.at[j] = fmaf(x.at[j], weight, total.at[j]); });
   };
+  // Past the last entry it loads that one again, which needs no branch.
+  const auto add_some = [&]<int N>(Width<N>, std::uint32_t i, std::uint32_t left) {
+    Stored<W> pieces[N];
+    unrolled<N>([&](std::uint32_t j) {
+      const std::uint32_t row = rows[i + (j < left ? j : left - 1)];
+      pieces[j] = Stored<W>::load(in.source.data, dtype, (row * in.source.stride) + column);
+    });
+    unrolled<N>([&](std::uint32_t j) {
+      if (j < left) add(i + j, pieces[j]);
+    });
+  };
 
-  constexpr int in_flight = 4;
-  const std::uint32_t last = end - first > run_length ? first + run_length : end;
-  std::uint32_t i = first;
-  for (; i + in_flight <= last; i += in_flight) {
-    Stored<W> pieces[in_flight];
-    unrolled<in_flight>([&](int j) { pieces[j] = load(i + j); });
-    unrolled<in_flight>([&](int j) { add(i + j, pieces[j]); });
+  const std::uint32_t length = end - first < run_length ? end - first : run_length;
+  if (length == 1) {
+    add_some(Width<1>{}, first, 1);
+    return total;
   }
 #pragma unroll 1
-  for (; i < last; ++i) add(i, load(i));
+  for (std::uint32_t done = 0; done < length; done += Flight)
+    add_some(Width<Flight>{}, first + done, length - done);
   return total;
 }
 
-template <int W, bool Plain>
+template <int W, bool Plain, int Flight>
 KEYROW_DEVICE Floats<W> sum_of_segment(const Walk& walk, const Segments& in, std::size_t segment,
                                        unsigned column) {
   const unsigned dim = walk.plan.dim;
-  const std::uint32_t first = in.starts[segment];
-  const std::uint32_t end = in.starts[segment + 1];
-  Floats<W> total = sum_of_run<W, Plain>(in, first, end, dim, column);
-#pragma unroll 4
-  for (std::size_t start = first + run_length; start < end; start += run_length) {
-    const Floats<W> later =
-        simt::load<W>(global(walk.later_runs) + (start / run_length * dim) + column);
-    unrolled<W>([&](int j) { total.at[j] += later.at[j]; });
+  const std::uint32_t first = global(in.starts)[segment];
+  const std::uint32_t end = global(in.starts)[segment + 1];
+  Floats<W> total = sum_of_run<W, Plain, Flight>(in, first, end, dim, column);
+  if (end - first <= run_length) return total;
+
+  const float* later = global(walk.later_runs) + (std::size_t{(first / run_length) + 1} * dim);
+  const std::uint32_t runs = (end - first - 1) / run_length;
+#pragma unroll 1
+  for (std::uint32_t done = 0; done < runs; done += Flight, later += Flight * dim) {
+    const std::uint32_t left = runs - done;
+    Floats<W> sums[Flight];
+    unrolled<Flight>([&](std::uint32_t r) {
+      sums[r] = simt::load<W>(later + ((r < left ? r : 0) * dim) + column);
+    });
+    unrolled<Flight>([&](std::uint32_t r) {
+      if (r < left) unrolled<W>([&](int j) { total.at[j] += sums[r].at[j]; });
+    });
   }
   return total;
 }
 
-// Each lane of a group of row_sum_lanes gets the sum of all.
-KEYROW_DEVICE float sum_over_lanes(float mine) {
-  const unsigned group = ((1U << row_sum_lanes) - 1)
-                         << (threadIdx.x % warp_lanes / row_sum_lanes * row_sum_lanes);
-  KEYROW_UNROLLED
-  for (unsigned flip = row_sum_lanes / 2; flip != 0; flip /= 2)
-    mine += __shfl_xor_sync(group, mine, flip);
+// Calls work(column) for the pieces of a row that this one of its row_sum_lanes has.
+template <int W, class F>
+KEYROW_DEVICE void each_summed_piece(unsigned dim, unsigned lanes, unsigned lane, const F& work) {
+#pragma unroll 1
+  for (unsigned column = 4 * lane; column < dim;) {
+    work(column);
+    column += W;
+    if (column % 4 == 0) column += 4 * (lanes - 1);
+  }
+}
+
+// Each lane of a group gets the sum of all.
+KEYROW_DEVICE float sum_over_lanes(float mine, unsigned lanes) {
+  const unsigned group = (whole_warp >> (warp_lanes - lanes))
+                         << (threadIdx.x % warp_lanes & -lanes);
+  for (unsigned flip = lanes / 2; flip != 0; flip /= 2) mine += __shfl_xor_sync(group, mine, flip);
   return mine;
 }
 

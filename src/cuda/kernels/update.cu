@@ -14,85 +14,109 @@ constexpr unsigned squared_slots = [] {
 
 template <int W, class Formula>
 KEYROW_DEVICE Floats<W> gradient(const StepRows<Formula>& k, std::size_t i, unsigned column) {
-  if (k.grads.starts != nullptr) return sum_of_segment<W, true>(k, k.grads, i, column);
+  if (k.grads.starts != nullptr) return sum_of_segment<W, true, 4>(k, k.grads, i, column);
   return read<W>(k.grads.source.data, Dtype::float32, (i * k.grads.source.stride) + column);
+}
+
+// Steps a piece of a row. With `Plain`, its values and its state are float32.
+template <int W, bool Plain, class Formula>
+KEYROW_DEVICE void step_piece(const Trained& to, const Formula& formula, std::size_t row,
+                              std::size_t dim, unsigned column, const Floats<W>& g) {
+  constexpr int slots = Formula::slots;
+  const Target values{to.values.data, 0, Plain ? Dtype::float32 : to.values.dtype};
+  const Target kept{to.state.data, 0, Plain ? Dtype::float32 : to.state.dtype};
+  const bool narrow_state = kept.dtype != Dtype::float32;
+  const auto is_root = [&](unsigned s) {
+    return narrow_state && ((squared_slots<Formula> >> s) & 1U) != 0;
+  };
+  const auto slot_at = [&](int s) { return (((row * slots) + s) * dim) + column; };
+  // The last element of each array of slots is only there for a formula with no state.
+  Stored<W> stored[slots + 1];
+  unrolled<slots>([&](int s) { stored[s] = Stored<W>::load(kept.data, kept.dtype, slot_at(s)); });
+  stored[slots] = Stored<W>::load(values.data, values.dtype, (row * dim) + column);
+  const Key key = Plain ? 0 : to.infos[row].key;
+
+  Floats<W> w = stored[slots].widen(values.dtype);
+  Floats<W> state[slots + 1];
+  unrolled<slots>([&](int s) { state[s] = stored[s].widen(kept.dtype); });
+  unrolled<W>([&](int j) {
+    Float value = w.at[j];
+    Float own[slots + 1];
+    unrolled<slots>([&](int s) { own[s] = state[s].at[j] * (is_root(s) ? state[s].at[j] : 1); });
+    formula(value, own, Float(g.at[j]));
+    unrolled<slots>([&](int s) {
+      const bool float16 = kept.dtype == Dtype::float16;
+      if (!is_root(s) && float16) own[s] = saturated(own[s]);
+      state[s].at[j] = (is_root(s) ? stored_root(own[s], float16) : own[s]).value;
+    });
+    w.at[j] = value.value;
+  });
+
+  const std::uint64_t stream = rounding_stream(to.seed, key);
+  const auto noise = [&](int j) { return rounding_noise(stream, Bits(j), column); };
+  // Always stochastic: rounded to nearest, a slow average would never move.
+  unrolled<slots>([&](int s) {
+    Stored<W>::stochastic(state[s], kept.dtype, [&](int j) {
+      return noise(j) & 0xFFFFU;
+    }).store(kept, slot_at(s));
+  });
+  const Stored<W> result =
+      to.stochastic ? Stored<W>::stochastic(w, values.dtype, [&](int j) { return noise(j) >> 16; })
+                    : Stored<W>::nearest(w, values.dtype);
+  result.store(values, (row * dim) + column);
+  if (column == 0 && to.mark) to.infos[row].changed = 1;
+}
+
+template <bool Plain, class Formula>
+KEYROW_DEVICE void step_rows(const StepRows<Formula>& k, const Grid& grid) {
+  each_piece(grid, k.count.get(), k.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
+    const Slot row = global(k.slots)[i];
+    step_piece<W, Plain>(k.to, k.formula, row, k.plan.dim, column, gradient<W>(k, i, column));
+  });
+}
+
+// A first pass over the row gives its rate. A thread with several pieces sums all but its last
+// again.
+template <bool Plain>
+KEYROW_DEVICE void step_rows(const StepRows<RowwiseAdagradStep>& k, const Grid& grid) {
+  const unsigned dim = k.plan.dim;
+  const unsigned lanes = row_sum_lanes(dim);
+  const Dtype dtype = Plain ? Dtype::float32 : k.to.values.dtype;
+  with_width(k.plan, [&]<int W>(Width<W>) {
+    grid.each_group(k.count.get(), lanes, [&](std::size_t i, unsigned lane) {
+      const std::size_t row = global(k.slots)[i];
+      float* const kept = global(static_cast<float*>(k.to.state.data)) + row;
+      float sum = lane == 0 ? *kept : 0;
+      float squares = 0;
+      Floats<W> g{};
+      unsigned last = 0;
+      each_summed_piece<W>(dim, lanes, lane, [&](unsigned column) {
+        const auto stored = Stored<W>::load(k.to.values.data, dtype, (row * dim) + column);
+        g = gradient<W>(k, i, last = column);
+        const Floats<W> w = stored.widen(dtype);
+        unrolled<W>([&](int j) {
+          const float d = k.formula.descent(Float(w.at[j]), Float(g.at[j])).value;
+          squares = fmaf(d, d, squares);
+        });
+      });
+      sum = sum_over_lanes(sum, lanes);
+      const SgdStep step =
+          k.formula.for_row(sum, sum_over_lanes(squares, lanes) / static_cast<float>(dim));
+      if (lane == 0) *kept = sum;
+      each_summed_piece<W>(dim, lanes, lane, [&](unsigned column) {
+        step_piece<W, Plain>(k.to, step, row, dim, column,
+                             column == last ? g : gradient<W>(k, i, column));
+      });
+    });
+  });
 }
 
 }  // namespace
 
 template <class Formula>
-KEYROW_DEVICE void run(const StepRows<Formula> k, const Grid grid) {
-  constexpr int slots = Formula::slots;
-  const Trained& to = k.to;
-  const std::size_t dim = k.plan.dim;
-  const bool narrow_state = to.state.dtype != Dtype::float32;
-  const auto is_root = [&](unsigned s) {
-    return narrow_state && ((squared_slots<Formula> >> s) & 1U) != 0;
-  };
-
-  each_piece(grid, k.count.get(), k.plan, [&]<int W>(Width<W>, std::size_t i, unsigned column) {
-    const std::size_t row = k.slots[i];
-    const auto slot_at = [&](int s) { return (((row * slots) + s) * dim) + column; };
-    // The last element of each array of slots is only there for a formula with no state.
-    Stored<W> stored[slots + 1];
-    unrolled<slots>(
-        [&](int s) { stored[s] = Stored<W>::load(to.state.data, to.state.dtype, slot_at(s)); });
-    stored[slots] = Stored<W>::load(to.values.data, to.values.dtype, (row * dim) + column);
-    const bool narrow = narrow_state || to.values.dtype != Dtype::float32;
-    const Key key = narrow ? to.infos[row].key : 0;
-    const Floats<W> g = gradient<W>(k, i, column);
-    if (to.mark && column == 0) to.infos[row].changed = 1;
-
-    Formula formula = k.formula;
-    if constexpr (std::is_same_v<Formula, SgdStep>) {
-      if (k.rates != nullptr) formula.rate = k.rates[i];
-    }
-    Floats<W> w = stored[slots].widen(to.values.dtype);
-    Floats<W> state[slots + 1];
-    unrolled<slots>([&](int s) { state[s] = stored[s].widen(to.state.dtype); });
-    unrolled<W>([&](int j) {
-      Float value = w.at[j];
-      Float own[slots + 1];
-      unrolled<slots>([&](int s) { own[s] = state[s].at[j] * (is_root(s) ? state[s].at[j] : 1); });
-      formula(value, own, Float(g.at[j]));
-      unrolled<slots>([&](int s) {
-        const bool float16 = to.state.dtype == Dtype::float16;
-        if (!is_root(s) && float16) own[s] = saturated(own[s]);
-        state[s].at[j] = (is_root(s) ? stored_root(own[s], float16) : own[s]).value;
-      });
-      w.at[j] = value.value;
-    });
-
-    const std::uint64_t stream = rounding_stream(to.seed, key);
-    const auto noise = [&](int j) { return rounding_noise(stream, Bits(j), column); };
-    // Always stochastic: rounded to nearest, a slow average would never move.
-    unrolled<slots>([&](int s) {
-      Stored<W>::stochastic(state[s], to.state.dtype, [&](int j) {
-        return noise(j) & 0xFFFFU;
-      }).store(to.state, slot_at(s));
-    });
-    const Stored<W> result =
-        to.stochastic
-            ? Stored<W>::stochastic(w, to.values.dtype, [&](int j) { return noise(j) >> 16; })
-            : Stored<W>::nearest(w, to.values.dtype);
-    result.store(to.values, (row * dim) + column);
-  });
-}
-
-KEYROW_DEVICE void run(const RowRates k, const Grid grid) {
-  grid.each_group(k.count.get(), row_sum_lanes, [&](std::size_t i, unsigned lane) {
-    const std::size_t row = k.slots[i];
-    float squares = 0;
-    for (unsigned column = lane; column < k.plan.dim; column += row_sum_lanes) {
-      const Float w =
-          read<1>(k.to.values.data, k.to.values.dtype, (row * k.plan.dim) + column).at[0];
-      const float d = k.formula.descent(w, Float(gradient<1>(k, i, column).at[0])).value;
-      squares = fmaf(d, d, squares);
-    }
-    const float mean = sum_over_lanes(squares) / static_cast<float>(k.plan.dim);
-    if (lane == 0)
-      k.rates[i] = k.formula.for_row(static_cast<float*>(k.to.state.data)[row], mean).rate;
-  });
+KEYROW_DEVICE void run(const StepRows<Formula>& k, const Grid grid) {
+  with_flag(k.to.values.dtype == Dtype::float32 && k.to.state.dtype == Dtype::float32,
+            [&](auto plain) { step_rows<plain.value>(k, grid); });
 }
 
 KEYROW_KERNEL(StepRows<AdamWStep<false>>);
@@ -101,6 +125,6 @@ KEYROW_KERNEL(StepRows<SgdStep>);
 KEYROW_KERNEL(StepRows<MomentumStep>);
 KEYROW_KERNEL(StepRows<AdagradStep>);
 KEYROW_KERNEL(StepRows<FtrlStep>);
-KEYROW_KERNEL(RowRates);
+KEYROW_KERNEL(StepRows<RowwiseAdagradStep>);
 
 }  // namespace keyrow::cuda

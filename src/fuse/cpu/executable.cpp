@@ -121,11 +121,9 @@ class CpuExecutable final : public Executable {
       : Executable(std::move(plan)),
         stages_(load_stages(emit_cpu(plan_), plan_.stages.size(), headers)) {}
 
-  std::vector<Result> run(std::span<const Array> inputs, std::vector<Index> sizes) const override {
-    Frame frame(plan_, inputs, std::move(sizes));
+  void run(Frame& frame, std::span<const Array>) const override {
     Call call(frame);
     for (std::size_t i = 0; i < stages_.size(); ++i) call.run(i, stages_[i]);
-    return frame.results();
   }
 
  private:

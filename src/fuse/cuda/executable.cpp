@@ -61,9 +61,12 @@ class Call {
  private:
   // A bad index is replaced by 0, so even an empty axis gets room for that position.
   std::shared_ptr<void> take(const Storage& buffer) {
-    const auto memory = call_.take<std::byte>(frame_.bytes(buffer, 1));
-    if (buffer.zeroed || frame_.bytes(buffer) == 0) call_.clear(memory.data(), memory.size);
-    return memory.owner;
+    const std::size_t bytes = frame_.bytes(buffer, 1);
+    std::shared_ptr<void> memory = frame_.owners[&buffer - plan_.buffers.data()];
+    if (!memory) memory = call_.take<std::byte>(bytes).owner;
+    if (buffer.zeroed || frame_.bytes(buffer) == 0)
+      call_.clear(static_cast<std::byte*>(memory.get()), bytes);
+    return memory;
   }
 
   // The flag has the place of one more record.
@@ -135,16 +138,13 @@ class GpuExecutable final : public Executable {
       : Executable(std::move(plan)),
         stages_(load_gpu_stages(emit_simt(plan_), plan_.stages.size(), headers, plan_.device)) {}
 
-  std::vector<Result> run(std::span<const Array> inputs,
-                          std::vector<std::int64_t> sizes) const override {
-    Frame frame(plan_, inputs, std::move(sizes));
+  void run(Frame& frame, std::span<const Array> inputs) const override {
     Call call(frame);
     for (std::size_t i = 0; i < stages_.size(); ++i) call.run(i, stages_[i]);
     const auto needless = [&](const Check& check) {
       return is_needless(plan_.graph, check, inputs);
     };
     if (!std::ranges::all_of(plan_.checks, needless)) call.confirm();
-    return frame.results();
   }
 
  private:

@@ -13,7 +13,7 @@ if(NOT KEYROW_CUDA)
   return()
 endif()
 
-add_library(keyrow_gpu_driver OBJECT cub.cu driver.cpp)
+add_library(keyrow_gpu_driver OBJECT cub.cu driver.cpp mapping.cpp)
 target_include_directories(keyrow_gpu_driver PRIVATE $<TARGET_PROPERTY:keyrow,INCLUDE_DIRECTORIES>)
 target_link_libraries(keyrow_gpu_driver PRIVATE keyrow_gpu_kernels CUDA::toolkit)
 # No fused multiply-add but those written, so that results agree with the CPU's. The PTX is for a test.

@@ -3,6 +3,7 @@
 #include <array>
 #include <deque>
 #include <limits>
+#include <unordered_map>
 #include <utility>
 
 #include "keyrow/runtime.h"
@@ -20,6 +21,7 @@ struct Context {
   Gpu gpu;
   Memory memory;
   std::recursive_mutex mutex;
+  std::unordered_map<Kernel, unsigned> occupancies;
   Event last_call;
   Stream last_stream = nullptr;
   Array<std::uint32_t> words;  // Pinned, for Call::check.
@@ -80,7 +82,8 @@ Call::Call(Device device)
     context_.words = {driver().allocate_pinned(Context::most_checks * sizeof(std::uint32_t))};
     context_.last_call = driver().make_event();
   }
-  if (std::exchange(context_.last_stream, stream_) != stream_) {
+  if (std::exchange(context_.last_stream, stream_) != stream_ ||
+      reinterpret_cast<std::uintptr_t>(stream_) == per_thread_stream) {
     driver().follow(context_.last_call, stream_);
   }
 }
@@ -102,6 +105,10 @@ std::shared_ptr<void> Call::take_bytes(std::size_t count, std::size_t size, bool
   return lasting ? memory.take_lasting(count * size) : memory.take(count * size, stream_);
 }
 
+std::shared_ptr<void> Call::map(const std::shared_ptr<void>& start, std::size_t bytes) {
+  return context_.memory.map(start, bytes);
+}
+
 bool Call::is_on_gpu(const void* address) {
   if (address == nullptr) return false;
   const Device device = driver().locate(address).device;
@@ -117,13 +124,16 @@ void Call::copy_bytes(void* to, const void* from, std::size_t bytes) {
   if (driver().locate(to).pinned || driver().locate(from).pinned) wait();
 }
 
-std::size_t Call::most_blocks() const {
-  return context_.gpu.multiprocessors * blocks_per_multiprocessor;
+std::size_t Call::resident_blocks(Kernel kernel) {
+  unsigned& each = context_.occupancies[kernel];
+  if (each == 0) each = driver().occupancy(kernel);
+  return std::size_t{context_.gpu.multiprocessors} * each;
 }
 
 void Call::launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument) {
   if (threads == 0) return;
-  const std::size_t blocks = std::min((threads + block_threads - 1) / block_threads, most_blocks());
+  const std::size_t blocks = std::min((threads + block_threads - 1) / block_threads,
+                                      context_.gpu.multiprocessors * blocks_per_multiprocessor);
   driver().launch(kernel, static_cast<unsigned>(blocks), argument, stream_);
 }
 

@@ -36,6 +36,9 @@ class Call {
     return {take_bytes(count, sizeof(T), true), count};
   }
 
+  // See Driver::map.
+  std::shared_ptr<void> map(const std::shared_ptr<void>& start, std::size_t bytes);
+
   // Throws if the address is on another GPU.
   bool is_on_gpu(const void* address);
 
@@ -49,8 +52,8 @@ class Call {
     if (count != 0) driver().clear(to, count * sizeof(T), stream_);
   }
 
-  // The most blocks that a launch is worth.
-  [[nodiscard]] std::size_t most_blocks() const;
+  // The blocks of one of keyrow's own kernels that the GPU runs at a time.
+  [[nodiscard]] std::size_t resident_blocks(Kernel kernel);
   // A kernel may get fewer threads than asked for, and must loop over the rest.
   void launch(Kernel kernel, std::size_t threads, std::span<const std::byte> argument);
 

@@ -1,5 +1,4 @@
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
 
 #include "runtime/cuda/cub.h"
 
@@ -9,12 +8,6 @@ cudaError_t cub_sort(void* work, std::size_t& bytes, Driver::Pairs from, Driver:
                      std::size_t count, int bits, Stream stream) {
   return cub::DeviceRadixSort::SortPairs(work, bytes, from.keys, to.keys, from.values, to.values,
                                          static_cast<std::uint32_t>(count), 0, bits, stream);
-}
-
-cudaError_t cub_exclusive_sum(void* work, std::size_t& bytes, std::uint32_t* in_place,
-                              std::size_t count, Stream stream) {
-  return cub::DeviceScan::ExclusiveSum(work, bytes, in_place, static_cast<std::uint32_t>(count),
-                                       stream);
 }
 
 }  // namespace keyrow::cuda

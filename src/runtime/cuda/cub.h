@@ -1,4 +1,4 @@
-// CUB's algorithms, for host code that nvcc does not compile.
+// CUB's sort, for host code that nvcc does not compile.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,10 +7,8 @@
 
 namespace keyrow::cuda {
 
-// With a null `work`, these only set `bytes` to what they need.
+// With a null `work`, it only sets `bytes` to what it needs.
 cudaError_t cub_sort(void* work, std::size_t& bytes, Driver::Pairs from, Driver::Pairs to,
                      std::size_t count, int bits, Stream stream);
-cudaError_t cub_exclusive_sum(void* work, std::size_t& bytes, std::uint32_t* in_place,
-                              std::size_t count, Stream stream);
 
 }  // namespace keyrow::cuda

@@ -6,23 +6,15 @@
 
 #include "runtime/cuda/checked.h"
 #include "runtime/cuda/cub.h"
+#include "runtime/cuda/mapping.h"
 
 namespace keyrow::cuda {
 namespace {
 
-// Looked up at run time, so that keyrow loads on a machine with no driver.
-template <class Function>
-Function* driver_function(const char* name) {
-  void* function = nullptr;
-  KEYROW_CHECKED(cudaGetDriverEntryPointByVersion, name, &function, 12000, cudaEnableDefault);
-  if (function == nullptr) fail<std::runtime_error>("the CUDA driver lacks {}", name);
-  return reinterpret_cast<Function*>(function);
-}
-
 // By context and not by number: going back to GPU 0 would take memory on it for a new context.
 struct Contexts {
-  decltype(&cuCtxGetCurrent) get = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(&cuCtxSetCurrent) set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  decltype(&cuCtxGetCurrent) get = KEYROW_DRIVER(cuCtxGetCurrent);
+  decltype(&cuCtxSetCurrent) set = KEYROW_DRIVER(cuCtxSetCurrent);
 };
 
 const Contexts& contexts() {
@@ -41,6 +33,13 @@ std::shared_ptr<void> owned(void* resource, auto give_back) {
             contexts().set(before);
           }};
 }
+
+// The deleter of what map() returns.
+struct Mapped {
+  std::shared_ptr<void> mapping;
+
+  void operator()(void*) { mapping.reset(); }
+};
 
 cudaEvent_t native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
 
@@ -61,9 +60,7 @@ class Runtime final : public Driver {
 
   void* select(Device device) override {
     CUcontext before = nullptr;
-    if (const CUresult result = contexts().get(&before); result != CUDA_SUCCESS) {
-      fail<std::runtime_error>("cuCtxGetCurrent failed with error {}", std::to_underlying(result));
-    }
+    check(contexts().get(&before), "cuCtxGetCurrent");
     KEYROW_CHECKED(cudaSetDevice, device.gpu);
     return before;
   }
@@ -87,6 +84,21 @@ class Runtime final : public Driver {
     return owned(memory, cudaFree);
   }
 
+  std::shared_ptr<void> map(const std::shared_ptr<void>& start, std::size_t bytes) override {
+    const auto* const earlier =
+        start ? static_cast<Mapping*>(std::get_deleter<Mapped>(start)->mapping.get()) : nullptr;
+    try {
+      auto* const mapping = new Mapping(earlier, bytes);
+      const auto unmap = [](void* given) {
+        cudaDeviceSynchronize();
+        delete static_cast<Mapping*>(given);
+      };
+      return {mapping->data(), Mapped{owned(mapping, unmap)}};
+    } catch (const OutOfMemory&) {
+      return nullptr;
+    }
+  }
+
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) override {
     void* memory = nullptr;
     KEYROW_CHECKED(cudaMallocHost, &memory, bytes);
@@ -105,6 +117,13 @@ class Runtime final : public Driver {
               Stream stream) override {
     void* arguments[] = {const_cast<std::byte*>(argument.data())};
     KEYROW_CHECKED(cudaLaunchKernel, kernel, blocks, block_threads, arguments, 0, stream);
+  }
+
+  unsigned occupancy(Kernel kernel) override {
+    int blocks = 0;
+    KEYROW_CHECKED(cudaOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, kernel, block_threads,
+                   0);
+    return static_cast<unsigned>(blocks);
   }
 
   bool is_capturing(Stream stream) override {
@@ -140,13 +159,6 @@ class Runtime final : public Driver {
                    Stream stream) override {
     std::size_t bytes = work.size();
     KEYROW_CHECKED(cub_sort, work.data(), bytes, from, to, count, bits, stream);
-    return bytes;
-  }
-
-  std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place, std::size_t count,
-                            Stream stream) override {
-    std::size_t bytes = work.size();
-    KEYROW_CHECKED(cub_exclusive_sum, work.data(), bytes, in_place, count, stream);
     return bytes;
   }
 };

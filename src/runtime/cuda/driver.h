@@ -15,6 +15,11 @@ namespace keyrow::cuda {
 
 inline constexpr unsigned block_threads = 256;
 
+inline constexpr std::size_t page_bytes = std::size_t{2} << 20;
+
+// cudaStreamPerThread, which stands for another stream in each thread.
+inline constexpr std::uintptr_t per_thread_stream = 2;
+
 struct Gpu {
   std::string name;
   unsigned multiprocessors;
@@ -44,6 +49,9 @@ class Driver {
 
   // Null if the GPU is out of memory. Giving memory back waits for the work that uses it.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  // As allocate, in multiples of page_bytes. `start` is null or an earlier result, whose pages are
+  // mapped again as the first of this one, so they are neither copied nor needed twice.
+  virtual std::shared_ptr<void> map(const std::shared_ptr<void>& start, std::size_t bytes) = 0;
   virtual std::shared_ptr<void> allocate_pinned(std::size_t bytes) = 0;
 
   // A copy to pageable memory is done when this returns.
@@ -51,6 +59,8 @@ class Driver {
   virtual void clear(void* to, std::size_t bytes, Stream stream) = 0;
   virtual void launch(Kernel kernel, unsigned blocks, std::span<const std::byte> argument,
                       Stream stream) = 0;
+  // The blocks of a kernel that one multiprocessor runs at a time.
+  virtual unsigned occupancy(Kernel kernel) = 0;
   virtual bool is_capturing(Stream stream) = 0;
 
   virtual Event make_event() = 0;
@@ -66,8 +76,6 @@ class Driver {
   };
   virtual std::size_t sort(std::span<std::byte> work, Pairs from, Pairs to, std::size_t count,
                            int bits, Stream stream) = 0;
-  virtual std::size_t exclusive_sum(std::span<std::byte> work, std::uint32_t* in_place,
-                                    std::size_t count, Stream stream) = 0;
 };
 
 // Throws in a build without CUDA.

@@ -52,14 +52,20 @@ std::shared_ptr<void> Memory::take(std::size_t bytes, Stream stream) {
   return {lease, lease->node.mapped().memory.get()};
 }
 
-std::shared_ptr<void> Memory::take_lasting(std::size_t bytes) {
-  if (auto memory = driver().allocate(bytes)) return memory;
+std::shared_ptr<void> Memory::insist(std::size_t bytes, const auto& attempt) {
+  if (auto memory = attempt()) return memory;
   drop_idle(Clock::duration::min());
-  if (auto memory = driver().allocate(bytes)) return memory;
-  fail<OutOfMemory>(
-      "cuda:{} has no room for {} bytes more; set max_rows, or capacity so that a table need not "
-      "grow",
-      device_.gpu, bytes);
+  if (auto memory = attempt()) return memory;
+  fail<OutOfMemory>("cuda:{} has no room for an array of {} bytes; set max_rows to bound a table",
+                    device_.gpu, bytes);
+}
+
+std::shared_ptr<void> Memory::take_lasting(std::size_t bytes) {
+  return insist(bytes, [&] { return driver().allocate(bytes); });
+}
+
+std::shared_ptr<void> Memory::map(const std::shared_ptr<void>& start, std::size_t bytes) {
+  return insist(bytes, [&] { return driver().map(start, bytes); });
 }
 
 void Memory::drop_idle(Clock::duration longer_than) {

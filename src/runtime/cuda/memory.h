@@ -31,6 +31,8 @@ class Memory {
   std::shared_ptr<void> take(std::size_t bytes, Stream stream);
   // Goes back to the GPU, and not to the cache.
   std::shared_ptr<void> take_lasting(std::size_t bytes);
+  // So does this. See Driver::map.
+  std::shared_ptr<void> map(const std::shared_ptr<void>& start, std::size_t bytes);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -40,6 +42,7 @@ class Memory {
   };
   using Blocks = std::multimap<std::pair<std::uintptr_t, std::size_t>, Block>;  // Stream, size.
 
+  std::shared_ptr<void> insist(std::size_t bytes, const auto& attempt);
   void drop_idle(Clock::duration longer_than);
 
   Device device_;

@@ -10,7 +10,7 @@ namespace {
 // Small dims, and those on both sides of each dim at which a width's lanes change their rule.
 std::set<std::size_t> edge_dims() {
   std::set<std::size_t> dims{1, 2, 3, 4, 5, 6, 7, 8, 9, max_dim};
-  for (const std::size_t width : {1, 2, 4, 8}) {
+  for (const std::size_t width : {1, 2, 4}) {
     for (const std::size_t pieces : {32, 256}) {
       dims.insert({width * (pieces - 1), width * pieces, width * (pieces + 1)});
     }
@@ -69,17 +69,11 @@ INSTANTIATE_TEST_SUITE_P(EachType, Plans,
                                                       .dtype = Dtype::bfloat16}));
 
 TEST(LanePlan, IsAsWideAsTheRowAndTheAddressesAllow) {
-  const auto bytes = [](std::size_t dim, bool narrow, std::uintptr_t addresses) {
-    return lane_plan_for(dim, narrow, addresses).width * (narrow ? 2 : 4);
-  };
-  EXPECT_EQ(bytes(128, false, 256), 16);
-  EXPECT_EQ(bytes(258, false, 256), 8);
-  EXPECT_EQ(bytes(257, false, 256), 4);
-  EXPECT_EQ(bytes(128, false, 8), 8);
-  EXPECT_EQ(bytes(128, false, 4), 4);
-  EXPECT_EQ(bytes(128, true, 16), 16);
-  EXPECT_EQ(bytes(132, true, 16), 8);
-  EXPECT_EQ(bytes(258, true, 16), 4);
+  EXPECT_EQ(lane_plan_for(128, 256).width, 4);
+  EXPECT_EQ(lane_plan_for(258, 256).width, 2);
+  EXPECT_EQ(lane_plan_for(257, 256).width, 1);
+  EXPECT_EQ(lane_plan_for(128, 8).width, 2);
+  EXPECT_EQ(lane_plan_for(128, 4).width, 1);
 }
 
 }  // namespace

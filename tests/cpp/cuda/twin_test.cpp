@@ -219,6 +219,17 @@ TEST(Gpu, EvictsAsTheCpuDoesFromALargeTable) {
   }
 }
 
+TEST(Gpu, KeepsItsRowsWhileALargeArrayGrows) {
+  Random random(4);
+  Table tables[] = {Table(1024, {}), Table(1024, on_gpu({}))};
+  for (int call = 0; call < 4; ++call) {
+    const Keys keys = random.keys(1000);
+    const Floats values = random.floats(keys.size() * 1024);
+    for (Table& table : tables) table.assign(keys, values);
+  }
+  EXPECT_TRUE(same(tables[0], tables[1]));
+}
+
 TEST(Gpu, KeepsWhatIsNotFinite) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   for (const Dtype dtype : {Dtype::float32, half, brain}) {
