@@ -19,6 +19,7 @@ target_link_libraries(contenders PRIVATE keyrow::keyrow keyrow_boost_headers Ope
 find_package(libcuckoo CONFIG QUIET)
 if(libcuckoo_FOUND)
   target_sources(contenders PRIVATE contenders/cuckoo.cpp)
+  set_property(SOURCE contenders/cuckoo.cpp PROPERTY COMPILE_OPTIONS -Wno-deprecated-declarations)
   target_link_libraries(contenders PRIVATE libcuckoo::libcuckoo)
 endif()
 

@@ -21,7 +21,7 @@ constexpr Device gpu{0};
 // gradient is coalesced, so that only the update's kernel runs.
 double gain(std::size_t dim, Dtype dtype, std::size_t rows) {
   std::vector<Key> keys(rows);
-  std::iota(keys.begin(), keys.end(), 0);
+  std::ranges::iota(keys, 0);
   Table table(dim, {.optimizer = AdamW{}, .dtype = dtype, .state_dtype = dtype, .device = gpu});
   const auto values = cuda::Call(gpu).take<float>(rows * dim);
   Probe probe;

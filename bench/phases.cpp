@@ -83,7 +83,7 @@ class Profile {
   double since_ = now();
 };
 
-Profile profile;
+Profile profile;  // NOLINT(bugprone-throwing-static-initialization)
 
 struct Workload {
   const char* name;
@@ -112,6 +112,7 @@ const Workload workloads[] = {
 
 class Trainer {
  public:
+  // Each run has the same keys. NOLINTNEXTLINE(bugprone-random-generator-seed)
   Trainer(const Workload& work, std::size_t dim)
       : work_(work),
         dim_(dim),
@@ -138,6 +139,7 @@ class Trainer {
     const std::size_t count = tables_.size();
     const std::size_t size = work_.bags * work_.bag;
     std::vector<Update> updates;
+    updates.reserve(tables_.size());
     for (Table& table : tables_) updates.push_back({&table, RowwiseAdagrad{}});
     for (std::size_t pass = 0; pass < work_.passes; ++pass) {
       std::vector<Feature> features(count);
@@ -200,6 +202,7 @@ void report(const Workload& work, std::size_t dim) {
   const Profile here = measure(work, dim, 0);
   const double alone = measure(work, dim, 1).sum().total;
   std::vector<Profile> simulated;
+  simulated.reserve(std::size(core_counts));
   for (const std::size_t cores : core_counts) simulated.push_back(measure(work, dim, cores));
   const Profile& widest = simulated.back();
 

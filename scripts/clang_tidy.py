@@ -3,22 +3,25 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+# By its real path, clang-tidy finds the configuration that tells Clang which GCC to read.
+CLANG = os.path.realpath(shutil.which("clang++-22") or "clang++-22")
 # All files get the same language flags, so that they can share one precompiled header. A kernel's
 # builds for each instruction set then become one.
-FLAGS = ["-std=c++23", "-fopenmp", "-march=native", "-Wall", "-Wextra"]
-OWN_FLAG = re.compile(r" (-(?:[DI]|Wno-|isystem |include |x )\S+)")
+FLAGS = ["--driver-mode=g++", "-std=c++23", "-fopenmp", "-march=native", "-Wall", "-Wextra"]
+OWN_FLAG = re.compile(r' (-(?:[DI]|Wno-|isystem |include |x )(?:"(?:\\.|[^"])*"|\\.|\S)+)')
 HEADERS = "algorithm array cmath filesystem format functional map memory mutex ranges span vector"
 
 folder = Path(sys.argv[1], "tidy").resolve()
 folder.mkdir(exist_ok=True)
 (folder / "std.h").write_text("".join(f"#include <{name}>\n" for name in HEADERS.split()))
 subprocess.run(
-    ["clang++-22", *FLAGS, "-fpch-instantiate-templates", "-x", "c++-header", "std.h"],
+    [CLANG, *FLAGS, "-fpch-instantiate-templates", "-x", "c++-header", "std.h"],
     cwd=folder,
     check=True,
 )
@@ -38,7 +41,7 @@ for entry in json.loads((folder.parent / "compile_commands.json").read_text()):
     if (sources := frozenset(map(Path, parts)) & ours) and "nvcc" not in entry["command"]:
         own = [flag for flag in OWN_FLAG.findall(entry["command"]) if "cmake_pch" not in flag]
         flags = [*FLAGS, f"-include-pch {folder}/std.h.pch", *own]
-        commands[sources] = entry | {"command": f"clang++-22 {' '.join(flags)} {file}"}
+        commands[sources] = entry | {"command": f"{CLANG} {' '.join(flags)} {file}"}
 (folder / "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
 

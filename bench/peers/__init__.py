@@ -9,6 +9,11 @@ from pathlib import Path
 from typing import Any
 
 SETTLE = 0.05  # Seconds for one side's spinning threads to go to sleep before the other runs.
+SETTINGS = {
+    # If both of its threads land on one core, each parallel region stalls for a time slice.
+    "fbgemm": {"OMP_PROC_BIND": "true"},
+    "tfra": {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "1"},
+}
 
 
 def is_installed(environment: str) -> bool:
@@ -31,7 +36,7 @@ class Peer:
             ],
             pass_fds=[theirs.fileno()],
             stdout=subprocess.DEVNULL,
-            env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "1"},
+            env=os.environ | SETTINGS[environment],
         )
         theirs.close()
         self._connection.send((f"{environment}_peer", name, arguments))

@@ -201,8 +201,8 @@ class Pass {
       const Place& place = places_[f];
       if (place.column == 0) whole = gradient_of(tensors, place);
       if (!whole) continue;
-      asked.grads[place.feature] = whole;
-      if (whole->rows != 0) asked.grads[place.feature]->data += place.column;
+      OutputGradient& own = asked.grads[place.feature].emplace(*whole);
+      if (own.rows != 0) own.data += place.column;
       asked.queries[place.query].for_table |= nb::cast<bool>(wanted[f]);
     }
     asked.for_weights.resize(weighted_.empty() ? 0 : queries_.size());
@@ -223,7 +223,7 @@ class Pass {
     const Device device = device_of(queries_[place.query]);
     if (const Grads grads = as_output_gradient(tensors[place.result], shape, device)) return grads;
     tensors[place.result] = tensors[place.result].attr("contiguous")();
-    return as_output_gradient(tensors[place.result], shape, device).value();
+    return as_output_gradient(tensors[place.result], shape, device);
   }
 
   // A table's gradient goes to the first of its features that wants it.
@@ -232,8 +232,12 @@ class Pass {
     nb::list list;
     for (std::size_t f = 0; f < places_.size(); ++f) {
       std::optional<Gradient>& gradient = gradients[places_[f].query];
-      const bool takes = gradient && nb::cast<bool>(wanted[f]);
-      list.append(takes ? nb::cast(*std::exchange(gradient, std::nullopt)) : nb::none());
+      if (gradient && nb::cast<bool>(wanted[f])) {
+        list.append(std::move(*gradient));
+        gradient.reset();
+      } else {
+        list.append(nb::none());
+      }
     }
     for (std::size_t w = 0; w < weighted_.size(); ++w) {
       const Place& place = *weighted_[w];

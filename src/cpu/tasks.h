@@ -101,7 +101,7 @@ template <class Job>
 auto for_each_job(keyrow::Queue& queue, std::span<const Job> jobs, const auto& make) {
   using State = decltype(make(jobs[0], 0));
   static_assert(std::is_trivially_destructible_v<State>);
-  State* const states = queue.host().allocate_object<State>(jobs.size());
+  auto* const states = queue.host().allocate_object<State>(jobs.size());
   for (std::size_t j = 0; j < jobs.size(); ++j) std::construct_at(states + j, make(jobs[j], j));
   return std::span<const State>(states, jobs.size());
 }

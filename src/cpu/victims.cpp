@@ -221,6 +221,7 @@ void VictimQueue::take_lowest(std::size_t count) {
   });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the optionals that it reads are set.
 void VictimQueue::choose(const ChooseVictims& job, Slot* scratch) noexcept {
   *job.total = 0;
   if (stripes_.empty()) return;

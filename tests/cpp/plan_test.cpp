@@ -17,7 +17,7 @@ Floats run_kernels(const Plan& plan) {
   const Floats source = random.floats(size);
   const Floats weights = random.floats(count);
   std::vector<Slot> rows(count);
-  std::iota(rows.rbegin(), rows.rend(), 0);
+  std::ranges::iota(rows.rbegin(), rows.rend(), 0);
   const std::vector<std::uint32_t> starts{0, 0, 1, 20, count};
   const Segments segments{.source = {source.data(), plan.dim},
                           .rows = rows.data(),

@@ -83,7 +83,7 @@ void fiber_main() {
 void run_block() {
   the.fiber_of.fill(nullptr);
   the.ready.resize(the.unfinished = blockDim.x);
-  std::iota(the.ready.begin(), the.ready.end(), 0);
+  std::ranges::iota(the.ready, 0);
   while (the.unfinished != 0) {
     if (the.at_barrier.size() == blockDim.x) the.ready.swap(the.at_barrier);
     if (the.ready.empty()) {
@@ -138,7 +138,7 @@ void run_grid(Entry entry, const void* argument, unsigned block_count) {
   the.entry = entry;
   the.argument = argument;
   std::vector<unsigned> order(blocks.x = block_count);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::shuffle(order.begin(), order.end(), the.random);
   for (const unsigned number : order) {
     block.x = number;

@@ -59,7 +59,7 @@ KEYROW_INLINE Slot follow(const Buckets& buckets, std::size_t at, Key key) {
   // After erasures each bucket of a tiny index may have been passed, so one lap is the limit.
   for (std::size_t left = buckets.part_mask + 1;; at = buckets.next(at)) {
     const Slot slot = match(buckets.at[at], key);
-    // One branch for all three. NOLINTNEXTLINE(bugprone-signed-bitwise)
+    // One branch for all three. NOLINTNEXTLINE(*-signed-bitwise)
     if ((slot != absent_slot) | (buckets.at[at].passed == 0) | (--left == 0)) return slot;
   }
 }

@@ -21,7 +21,7 @@ struct Scalar {
   KEYROW_OPERATOR(Scalar, -)
   KEYROW_OPERATOR(Scalar, *)
   KEYROW_OPERATOR(Scalar, /)
-  KEYROW_OPERATOR(Scalar, &)  // NOLINT(bugprone-signed-bitwise): a formula masks an exponent so.
+  KEYROW_OPERATOR(Scalar, &)  // NOLINT(*-signed-bitwise): a formula masks an exponent so.
   KEYROW_OPERATOR(Scalar, |)
   KEYROW_OPERATOR(Scalar, ^)
   KEYROW_OPERATOR(Scalar, >>)

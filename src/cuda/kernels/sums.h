@@ -53,13 +53,13 @@ KEYROW_DEVICE Floats<W> sum_of_run(const Segments& in, std::uint32_t first, std:
 template <int W, bool Plain, int Flight>
 KEYROW_DEVICE Floats<W> sum_of_segment(const Walk& walk, const Segments& in, std::size_t segment,
                                        unsigned column) {
-  const unsigned dim = walk.plan.dim;
+  const std::size_t dim = walk.plan.dim;
   const std::uint32_t first = global(in.starts)[segment];
   const std::uint32_t end = global(in.starts)[segment + 1];
-  Floats<W> total = sum_of_run<W, Plain, Flight>(in, first, end, dim, column);
+  Floats<W> total = sum_of_run<W, Plain, Flight>(in, first, end, walk.plan.dim, column);
   if (end - first <= run_length) return total;
 
-  const float* later = global(walk.later_runs) + (std::size_t{(first / run_length) + 1} * dim);
+  const float* later = global(walk.later_runs) + (((first / run_length) + 1) * dim);
   const std::uint32_t runs = (end - first - 1) / run_length;
 #pragma unroll 1
   for (std::uint32_t done = 0; done < runs; done += Flight, later += Flight * dim) {

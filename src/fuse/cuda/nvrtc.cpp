@@ -23,12 +23,14 @@ constexpr const char* common_flags =
 // also finds the copy that PyTorch has loaded.
 void* open_library() {
   const std::string name = "libnvrtc.so." + std::to_string(CUDART_VERSION / 1000);
-  std::vector<std::string> paths{name};
+  if (void* const library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
   for (const std::string& home : {environment("CUDA_HOME"), std::string("/usr/local/cuda")}) {
-    if (!home.empty()) paths.push_back(std::filesystem::path(home) / "lib64" / name);
-  }
-  for (const std::string& path : paths) {
-    if (void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+    const auto folder = std::filesystem::path(home) / "lib64";
+    void* const library = home.empty() ? nullptr : dlopen((folder / name).c_str(), RTLD_NOW);
+    if (library == nullptr) continue;
+    // NVRTC opens this by its bare name, and would not look in its own folder.
+    dlopen((folder / "libnvrtc-builtins.so").c_str(), RTLD_NOW);
+    return library;
   }
   fail<std::runtime_error>(
       "fused kernels on a GPU need {}: import a PyTorch built for CUDA {}, or install that CUDA "

@@ -10,7 +10,7 @@ namespace {
 
 Axes count_from(int first, int count) {
   Axes axes(count);
-  std::iota(axes.begin(), axes.end(), first);
+  std::ranges::iota(axes, first);
   return axes;
 }
 

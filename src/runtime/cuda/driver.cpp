@@ -65,6 +65,7 @@ class Runtime final : public Driver {
     return before;
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): select() has found the functions.
   void restore(void* before) noexcept override { contexts().set(static_cast<CUcontext>(before)); }
 
   Location locate(const void* address) override {

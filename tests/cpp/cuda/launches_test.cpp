@@ -1,5 +1,4 @@
-// The launches of a step do not grow with its tables. A memset, a sort and a scan count as one
-// each.
+// The launches of a step do not grow with its tables. A memset and a sort count as one each.
 #include "gpu.h"
 #include "trainer.h"
 
@@ -7,8 +6,6 @@ namespace keyrow::test {
 namespace {
 
 using Modes = std::vector<std::optional<Pooling>>;
-
-const Modes all_modes{Pooling::sum, Pooling::mean, Pooling::max, std::nullopt};
 
 // Of forward, backward and apply, with new keys and with bags long enough to be summed in runs.
 std::size_t launches(std::size_t tables, const Modes& modes, TableOptions options) {
@@ -46,6 +43,7 @@ TEST_P(Launches, OfPooledTablesAreThoseOfOne) {
 }
 
 TEST_P(Launches, OfAllModesAreThoseOfOneTableOfEach) {
+  const Modes all_modes{Pooling::sum, Pooling::mean, Pooling::max, std::nullopt};
   const std::size_t few = launches(all_modes.size(), all_modes, {.optimizer = GetParam()});
   EXPECT_LE(few, 25);
   EXPECT_EQ(launches(26, all_modes, {.optimizer = GetParam()}), few);

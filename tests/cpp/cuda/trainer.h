@@ -106,7 +106,7 @@ class Trainer {
 
   template <class T>
   std::span<T> place(const std::vector<T>& values) {
-    const auto keep = [&](auto array) { return arrays_.push_back(array), array.get(); };
+    const auto keep = [&](const auto& array) { return arrays_.push_back(array), array.get(); };
     if (device_.is_gpu()) return keep(std::make_shared<OnGpu<T>>(values))->span;
     return *keep(std::make_shared<std::vector<T>>(values));
   }

@@ -13,8 +13,8 @@ namespace keyrow::fuse {
 
 class PrivateCache : public testing::Test {
  protected:
-  static void SetUpTestSuite() { setenv("KEYROW_CACHE_DIR", folder_.emplace().path().c_str(), 1); }
-  static void TearDownTestSuite() { folder_.reset(); }
+  static void SetUpTestSuite() { setenv("KEYROW_CACHE_DIR", folder.emplace().path().c_str(), 1); }
+  static void TearDownTestSuite() { folder.reset(); }
 
   static int count(const char* extension) {
     int files = 0;
@@ -25,7 +25,7 @@ class PrivateCache : public testing::Test {
   }
 
  private:
-  static inline std::optional<test::ScratchFolder> folder_;
+  static inline std::optional<test::ScratchFolder> folder;
 };
 
 }  // namespace keyrow::fuse

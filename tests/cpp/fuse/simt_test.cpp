@@ -118,7 +118,7 @@ TEST_F(OnGpu, TheScheduleChangesNoBitAndNoError) {
   for (int i = 0; i < 600; ++i) keys[i] = i * i % 7;
   for (std::int64_t bag = 0; bag < 200; ++bag) offsets[bag] = 3 * bag;
   const Array inputs[] = {floats(7), ids(keys), ids(offsets), floats(200)};
-  std::iota(keys.begin(), keys.end(), 1099511627776);
+  std::ranges::iota(keys, 1099511627776);
   const Program forward(pooling());
   const Program backward(gradient(pooling(), {0}, {0}));
   const std::vector<float> first = download(backward(inputs).at(0));

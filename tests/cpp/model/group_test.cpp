@@ -113,6 +113,7 @@ class Mixed {
 
   [[nodiscard]] auto images(Table Member::* which = &Member::table) const {
     std::vector<std::vector<std::byte>> all;
+    all.reserve(members.size());
     for (const Member& each : members) all.push_back(image_of(each.*which));
     return all;
   }
@@ -155,7 +156,7 @@ TEST(Group, ManySmallTablesEqualTheirTwins) { train_beside_twins({0, 60, 100}, 3
 
 TEST(Group, LargeBatchesGiveTheSameSlotsAndBitsOnAnyThreads) {
   for (const int threads : {2, 5, 24})
-    train_beside_twins({std::uint64_t(threads), 3, 15'000}, threads, 6);
+    train_beside_twins({static_cast<std::uint64_t>(threads), 3, 15'000}, threads, 6);
 }
 
 TEST(Group, ACallThatRunsOutOfMemoryChangesNoTable) {

@@ -37,42 +37,42 @@ float lesser(float x, float y) {
   return x < y || (x == y && std::signbit(x)) ? x : y;
 }
 
-#define CHECK(expression, model, ulps)                                                            \
+#define CHECK_FLOAT(expression, model, ulps)                                                      \
   check<TypeParam>(                                                                               \
       #expression, KEYROW_OPERATION(expression),                                                  \
       [](float x, [[maybe_unused]] float y, [[maybe_unused]] float z) -> float { return model; }, \
       ulps)
 
 TYPED_TEST(Floats, Arithmetic) {
-  CHECK(a + b, x + y, 0);
-  CHECK(a - b, x - y, 0);
-  CHECK(a * b, x * y, 0);
-  CHECK(a / b, x / y, 0);
-  CHECK(1.5F / a, 1.5F / x, 0);
-  CHECK(-a, -x, 0);
-  CHECK(abs(a), std::abs(x), 0);
-  CHECK(sqrt(a), std::sqrt(x), 0);
-  CHECK(min(a, b), lesser(x, y), 0);
-  CHECK(max(a, b), -lesser(-x, -y), 0);
-  CHECK(exp(a), static_cast<float>(std::exp(double{x})), 2);
-  CHECK(log(a), static_cast<float>(std::log(double{x})), 4);
-  CHECK(floor(a), std::floor(x), 0);
+  CHECK_FLOAT(a + b, x + y, 0);
+  CHECK_FLOAT(a - b, x - y, 0);
+  CHECK_FLOAT(a * b, x * y, 0);
+  CHECK_FLOAT(a / b, x / y, 0);
+  CHECK_FLOAT(1.5F / a, 1.5F / x, 0);
+  CHECK_FLOAT(-a, -x, 0);
+  CHECK_FLOAT(abs(a), std::abs(x), 0);
+  CHECK_FLOAT(sqrt(a), std::sqrt(x), 0);
+  CHECK_FLOAT(min(a, b), lesser(x, y), 0);
+  CHECK_FLOAT(max(a, b), -lesser(-x, -y), 0);
+  CHECK_FLOAT(exp(a), static_cast<float>(std::exp(double{x})), 2);
+  CHECK_FLOAT(log(a), static_cast<float>(std::log(double{x})), 4);
+  CHECK_FLOAT(floor(a), std::floor(x), 0);
   // The model does not keep a NaN's sign.
   check_lanes<TypeParam>(
       "copysign", KEYROW_OPERATION(copysign(a, b)), [](Exact got, auto x, auto y, auto) {
         return same(got, std::copysign(value_of(x), std::isnan(value_of(y)) ? got : value_of(y)));
       });
-  CHECK(exp2(a), static_cast<float>(std::exp2(double{x})), 2);
-  CHECK(log2(a), static_cast<float>(std::log2(double{x})), 4);
-  CHECK(log1p(a), static_cast<float>(std::log1p(double{x})), 4);
-  CHECK(tanh(a), static_cast<float>(std::tanh(double{x})), 4);
-  CHECK(erf(a), static_cast<float>(std::erf(double{x})), 4);
+  CHECK_FLOAT(exp2(a), static_cast<float>(std::exp2(double{x})), 2);
+  CHECK_FLOAT(log2(a), static_cast<float>(std::log2(double{x})), 4);
+  CHECK_FLOAT(log1p(a), static_cast<float>(std::log1p(double{x})), 4);
+  CHECK_FLOAT(tanh(a), static_cast<float>(std::tanh(double{x})), 4);
+  CHECK_FLOAT(erf(a), static_cast<float>(std::erf(double{x})), 4);
 }
 
 TYPED_TEST(Floats, FmaIsFusedExceptAtSse4sOwnWidth) {
   constexpr bool fused =
       HWY_TARGET != HWY_SSE4 || sizeof(typename TypeParam::data_type) * TypeParam::lanes == 256;
-  CHECK(fma(a, b, c), fused ? std::fma(x, y, z) : (x * y) + z, 0);
+  CHECK_FLOAT(fma(a, b, c), fused ? std::fma(x, y, z) : (x * y) + z, 0);
 }
 
 }  // namespace

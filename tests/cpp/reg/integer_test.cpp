@@ -23,33 +23,33 @@ std::uint64_t times(Wide x, Wide y) { return raw(x) * raw(y); }
 std::uint64_t power(Wide count, Wide bits) { return std::uint64_t{1} << (raw(count) % raw(bits)); }
 Wide floor_divide(Wide x, Wide y) { return (x / y) - (x % y < 0 ? 1 : 0); }
 
-#define CHECK(expression, model)                                                \
+#define CHECK_INTEGER(expression, model)                                        \
   check<TypeParam>(#expression, KEYROW_OPERATION(expression),                   \
                    [](Wide x, [[maybe_unused]] Wide y, [[maybe_unused]] Wide z, \
                       [[maybe_unused]] Wide bits) -> Wide { return model; })
 
 TYPED_TEST(Integers, ArithmeticWraps) {
-  CHECK(a + b, x + y);
-  CHECK(a - b, x - y);
-  CHECK(5 - a, 5 - x);
-  CHECK(a * b, times(x, y));
-  CHECK(a / b, y == 0 ? 0 : x / y);
-  CHECK(fma(a, b, c), times(x, y) + raw(z));
-  CHECK(-a, -x);
-  CHECK(abs(a), x < 0 ? -x : x);
-  CHECK(min(a, b), x < y ? x : y);
-  CHECK(max(a, b), x > y ? x : y);
+  CHECK_INTEGER(a + b, x + y);
+  CHECK_INTEGER(a - b, x - y);
+  CHECK_INTEGER(5 - a, 5 - x);
+  CHECK_INTEGER(a * b, times(x, y));
+  CHECK_INTEGER(a / b, y == 0 ? 0 : x / y);
+  CHECK_INTEGER(fma(a, b, c), times(x, y) + raw(z));
+  CHECK_INTEGER(-a, -x);
+  CHECK_INTEGER(abs(a), x < 0 ? -x : x);
+  CHECK_INTEGER(min(a, b), x < y ? x : y);
+  CHECK_INTEGER(max(a, b), x > y ? x : y);
 }
 
 TYPED_TEST(Integers, BitsAndShifts) {
-  CHECK(a & b, raw(x) & raw(y));
-  CHECK(a | b, raw(x) | raw(y));
-  CHECK(a ^ b, raw(x) ^ raw(y));
-  CHECK(~a, ~raw(x));
-  CHECK(a << b, times(x, power(y, bits)));
-  CHECK(a >> b, floor_divide(x, power(y, bits)));
-  CHECK(a << 67, x * 8);
-  CHECK(a >> 3, floor_divide(x, 8));
+  CHECK_INTEGER(a & b, raw(x) & raw(y));
+  CHECK_INTEGER(a | b, raw(x) | raw(y));
+  CHECK_INTEGER(a ^ b, raw(x) ^ raw(y));
+  CHECK_INTEGER(~a, ~raw(x));
+  CHECK_INTEGER(a << b, times(x, power(y, bits)));
+  CHECK_INTEGER(a >> b, floor_divide(x, power(y, bits)));
+  CHECK_INTEGER(a << 67, x * 8);
+  CHECK_INTEGER(a >> 3, floor_divide(x, 8));
 }
 
 }  // namespace

@@ -23,27 +23,27 @@ Flags pattern_flags() {
   return is_ascend<R> ? flags_of(ascend::make_mask<P, T>().reg) : flags_of(make_mask<P, T>().reg);
 }
 
-#define CHECK(pattern, rule)                                     \
+#define CHECK_MASK(pattern, rule)                                \
   EXPECT_EQ((pattern_flags<TypeParam, mask_pattern::pattern>()), \
             flags_where(n, [](std::size_t i) { return rule; }))
 
 TYPED_TEST(Masks, Patterns) {
   constexpr std::size_t n = TypeParam::lanes;
-  CHECK(all, i < n);
-  CHECK(none, i >= n);
-  CHECK(vl1, i < 1);
-  CHECK(vl2, i < 2);
-  CHECK(vl3, i < 3);
-  CHECK(vl4, i < 4);
-  CHECK(vl8, i < 8);
-  CHECK(vl16, i < 16);
-  CHECK(vl32, i < 32);
-  CHECK(vl64, i < 64);
-  CHECK(vl128, i < 128);
-  CHECK(every3, i % 3 == 0);
-  CHECK(every4, i % 4 == 0);
-  CHECK(half, i < n / 2);
-  CHECK(quarter, i < n / 4);
+  CHECK_MASK(all, i < n);
+  CHECK_MASK(none, i >= n);
+  CHECK_MASK(vl1, i < 1);
+  CHECK_MASK(vl2, i < 2);
+  CHECK_MASK(vl3, i < 3);
+  CHECK_MASK(vl4, i < 4);
+  CHECK_MASK(vl8, i < 8);
+  CHECK_MASK(vl16, i < 16);
+  CHECK_MASK(vl32, i < 32);
+  CHECK_MASK(vl64, i < 64);
+  CHECK_MASK(vl128, i < 128);
+  CHECK_MASK(every3, i % 3 == 0);
+  CHECK_MASK(every4, i % 4 == 0);
+  CHECK_MASK(half, i < n / 2);
+  CHECK_MASK(quarter, i < n / 4);
 }
 
 TYPED_TEST(Masks, LogicAndSelect) {
