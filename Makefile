@@ -50,11 +50,13 @@ fuzz: .venv/build.group
 	$(call preset,fuzz,-DKEYROW_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS))
 	$(CTEST) --test-dir build/fuzz --tests-regex fuzz_
 
-# After `make test`: ten million calls against the model, more refused allocations, 200 killed saves.
+# After `make test`: ten million calls against the model, more refused allocations, 200 killed saves,
+# and a killed job on two network namespaces.
 test-long:
 	KEYROW_EPISODES=400 $(BUILD)/tests/cpp/model/model_test --gtest_filter=Model.Tiny*
 	KEYROW_EPISODES=10 $(BUILD)/tests/cpp/model/model_test --gtest_filter=-Model.Tiny*
 	KEYROW_KILLS=200 pytest tests/python/test_checkpoint_faults.py
+	KEYROW_JOB_KILLS=10 pytest tests/python/test_killed_job.py
 
 test-packages: .venv/ready
 	scripts/check-packages $(ARGS)

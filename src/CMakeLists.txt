@@ -31,6 +31,7 @@ add_library(keyrow STATIC
   files/layout.cpp
   files/load.cpp
   files/save.cpp
+  files/share.cpp
   pipeline/arena.cpp
   pipeline/backward.cpp
   pipeline/edit.cpp

@@ -1,6 +1,8 @@
 // Checkpoints, with progress and Ctrl-C.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 #include <omp.h>
 
 #include <atomic>
@@ -8,6 +10,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
+#include "keyrow/share.h"
 #include "settings.h"
 
 namespace keyrow::python {
@@ -97,6 +100,14 @@ void bind_files(nb::module_& module, nb::class_<Table>& table) {
     return watched(report, [&](const Progress& progress) {
       return Table::load(path, {.read_only = read_only, .progress = progress, .device = device});
     });
+  });
+  module.def("load_share", [](const std::vector<Path>& files, std::size_t dim, nb::handle given,
+                              std::size_t rank, std::size_t ranks, nb::handle report) {
+    const TableOptions options = to_options(given);
+    Share share = watched(report, [&](const Progress& progress) {
+      return load_share(files, dim, options, rank, ranks, progress);
+    });
+    return std::pair(std::move(share.table), share.rows);
   });
   module.def("inspect", [](const Path& path) { return from_info(inspect(path)); });
   module.def("verify", [](const Path& path, nb::handle report) {

@@ -6,10 +6,13 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import keyrow
 from keyrow import _core
+from keyrow._folder import VERSION, Checkpoint, whole_checkpoints
 from keyrow._progress import progress
 
 
@@ -26,7 +29,10 @@ def info(arguments: argparse.Namespace) -> None:
 
 
 def inspect(arguments: argparse.Namespace) -> None:
-    """Show what the header of a checkpoint or delta says."""
+    """Show what the header of a checkpoint or delta says, or those of a sharded run's folder."""
+    if os.path.isdir(arguments.file):
+        _inspect_folder(arguments.file, arguments.json)
+        return
     header = _core.inspect(arguments.file)
     options = header.pop("options")
     kind = "delta" if header["parent"] else "checkpoint"
@@ -36,18 +42,57 @@ def inspect(arguments: argparse.Namespace) -> None:
 
 
 def verify(arguments: argparse.Namespace) -> None:
-    """Check each byte of checkpoints or deltas against their checksums."""
+    """Check each byte of checkpoints, deltas or sharded runs' folders against their checksums."""
     for path in arguments.files:
+        if os.path.isdir(path):
+            for each in whole_checkpoints(Path(path)):
+                Checkpoint(each).verify()
+                print(f"{each}: whole")
+            continue
         with progress("Verifying", path) as report:
             _core.verify(path, report)
         print(f"{path}: whole")
 
 
 def merge(arguments: argparse.Namespace) -> None:
-    """Apply deltas to their base, and write one checkpoint, which later deltas also follow."""
-    table = keyrow.Table.load(arguments.base, *arguments.deltas)
-    table.save(arguments.output)
-    print(f"{arguments.output}: {len(table)} rows at step {table.step_count}")
+    """Write one checkpoint of a base and its deltas, or of each table of a sharded run's folder."""
+    sharded = os.path.isdir(arguments.base)
+    if sharded == bool(arguments.deltas):
+        raise ValueError(f"merge takes a file and its deltas, or a folder alone: {arguments.base}")
+    if not sharded:
+        _write(keyrow.Table.load(arguments.base, *arguments.deltas), arguments.output)
+        return
+    checkpoint = _last(arguments.base)
+    Path(arguments.output).mkdir(parents=True, exist_ok=True)
+    for number, table in enumerate(checkpoint.tables):
+        name = quote(table["names"][0], safe="") or "table"
+        _write(checkpoint.merged(number), Path(arguments.output, f"{name}.safetensors"))
+
+
+def _write(table: keyrow.Table, path: str | Path) -> None:
+    table.save(path)
+    print(f"{path}: {len(table)} rows at step {table.step_count}")
+
+
+def _last(folder: str) -> Checkpoint:
+    return Checkpoint(whole_checkpoints(Path(folder))[-1])
+
+
+def _inspect_folder(folder: str, as_json: bool) -> None:
+    last = _last(folder)
+    facts = {"kind": "sharded", "path": str(last.path), "version": VERSION, "ranks": last.ranks}
+    tables = []
+    for number, table in enumerate(last.tables):
+        header = last.header(number)
+        options = header.pop("options")
+        tables.append({"names": table["names"]} | header | options)
+    if as_json:
+        _show(facts | {"tables": tables}, as_json)
+        return
+    _show(facts, as_json)
+    for table in tables:
+        print()
+        _show(table, as_json)
 
 
 def _show(facts: dict[str, Any], as_json: bool) -> None:
@@ -72,11 +117,17 @@ def _parser() -> argparse.ArgumentParser:
     about, inspecting, verifying, merging = map(add, (info, inspect, verify, merge))
     for command in (about, inspecting):
         command.add_argument("--json", action="store_true", help="print JSON")
-    inspecting.add_argument("file", metavar="FILE")
-    verifying.add_argument("files", metavar="FILE", nargs="+")
-    merging.add_argument("base", metavar="BASE")
-    merging.add_argument("deltas", metavar="DELTA", nargs="+", help="in the order of saving")
-    merging.add_argument("-o", "--output", metavar="FILE", required=True, help="may be BASE")
+    inspecting.add_argument("file", metavar="PATH")
+    verifying.add_argument("files", metavar="PATH", nargs="+")
+    merging.add_argument("base", metavar="BASE", help="a checkpoint, or a sharded run's folder")
+    merging.add_argument("deltas", metavar="DELTA", nargs="*", help="in the order of saving")
+    merging.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        required=True,
+        help="a file, which may be BASE; for a folder, a folder",
+    )
     return parser
 
 

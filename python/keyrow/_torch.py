@@ -174,6 +174,21 @@ def timeout_of(group: Any) -> timedelta:
     return timeout
 
 
+FORMAT_1_NAMES = (
+    *("pathlib.PosixPath", "pathlib._local.PosixPath"),
+    *("torch.Size", "torch.serialization._get_layout"),
+    "torch.distributed.checkpoint.filesystem._StorageInfo",
+    *(
+        f"torch.distributed.checkpoint.metadata.{name}"
+        for name in (
+            *("ChunkStorageMetadata", "Metadata", "MetadataIndex", "StorageMeta"),
+            *("TensorProperties", "TensorStorageMetadata", "_MEM_FORMAT_ENCODING"),
+        )
+    ),
+)
+"""What the pickled index of a sharded checkpoint of release 0.1.0 names, beside dtypes."""
+
+
 # Compilers.
 
 NOT_EXPORTABLE = (

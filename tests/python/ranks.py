@@ -248,10 +248,10 @@ def refuses(folder, rank, ranks):
 
 
 def dies_in_a_save(folder, rank, ranks):
-    """The last rank dies with its shard half written. The others must fail, and not hang."""
+    """The last rank dies before it writes its shards. The others must fail, and not hang."""
     run = Run(0, rank, ranks).train(range(1))
     if rank == ranks - 1:
-        os.fsync = lambda _: os._exit(0)
+        keyrow._folder.write_shard = lambda *_: os._exit(0)
     start = time.monotonic()
     for call in (
         lambda: keyrow.distributed.save(folder / "saved2", run.model),

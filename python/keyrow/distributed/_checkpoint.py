@@ -1,137 +1,179 @@
 """Checkpoints of a model and its optimizers, which load on any number of ranks."""
 
-import re
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
-from keyrow._options import Options
+from keyrow import _folder
+from keyrow._arguments import as_count
 from keyrow._progress import Path as AnyPath
 from keyrow._table import LOADED, Table
 from keyrow._torch import unwrapped
-from keyrow._upgrade import VERSION
+from keyrow.distributed import _dense
+from keyrow.distributed._format1 import Format1
 from keyrow.distributed._parallelize import table_modules
-from keyrow.distributed._storage import Reader, write
-from keyrow.nn._shard import Call, Shard, without_tables
+from keyrow.nn._shard import Call, Shard
 
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
+Tables = dict[Table, list[str]]
+T = TypeVar("T")
 
 _WHOLE = Shard(0, 1)
+_ERRORS = (FileNotFoundError, PermissionError, OSError, ValueError, TypeError, MemoryError)
 
 
-def save(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) -> None:
+def save(
+    folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None, keep: int = 1
+) -> None:
     """Save the model, its tables and the optimizers. Call it on all ranks, with a shared folder.
 
-    The folder's last checkpoint is deleted only once the new one is whole and on disk.
+    The folder keeps its last `keep` checkpoints. Earlier ones are deleted only once the new one is
+    whole and on disk. If any rank fails, all raise.
     """
     model = unwrapped(model)
-    tables = {name: module.table for name, module in table_modules(model).items()}
-    shards = {table._shard for table in tables.values()}
-    if None in shards and dist.is_initialized() and dist.get_world_size() > 1:
+    tables = _tables(model)
+    if dist.is_initialized() and dist.get_world_size() > 1 and not all(t._shard for t in tables):
         raise RuntimeError("Each rank has its own copy of a table: call parallelize before save")
-    alone = None in shards or not dist.is_initialized()
-    shard = _WHOLE if alone else next(iter(shards), Shard(dist.get_rank(), dist.get_world_size()))
+    shard = _met(tables, "save")
+    first = shard.rank == 0
+    dense: _dense.State = {}
 
-    if not alone:
-        shard.meet(Call("keyrow.distributed.save"))
+    def begin() -> str:
+        if as_count(keep, "keep") < 1:
+            raise ValueError(f"keep must be at least 1, got {keep}")
+        dense.update(_dense.state_of(model, _listed(optimizer)))
+        return _folder.begin(Path(folder)) if first else ""
 
-    with without_tables():
-        common = {
-            "version": VERSION,
-            "ranks": shard.ranks,
-            "model": model.state_dict(),
-            "optimizers": [each.state_dict() for each in _listed(optimizer)],
-            "tables": {name: table.dim for name, table in tables.items()},
-        }
-    parts = {_part(name, shard.rank): _contents(table) for name, table in tables.items()}
+    def write() -> list[str]:
+        whole = _dense.gathered(dense, wanted=first)
+        if first:
+            with _folder.synced(path / _folder.DENSE) as stream:
+                torch.save(whole, stream)
+        return [_folder.write_shard(path, n, shard.rank, table) for n, table in enumerate(tables)]
 
-    earlier = _checkpoints(Path(folder))
-    number = [max(earlier, default=0) + 1]
-    if not alone:
-        dist.broadcast_object_list(number, group=shard.group, group_src=0)
-    write(
-        Path(folder, f"keyrow-checkpoint-{number[0]}"),
-        parts | {"common": common},
-        shard.group,
-        alone,
-    )
-    if shard.rank == 0:
-        for path in earlier.values():
-            shutil.rmtree(path)
-    if not alone:
-        dist.barrier(shard.group)
+    name = _on_all_ranks(shard, begin)[0]
+    path = Path(folder, name)
+    try:
+        ids = _on_all_ranks(shard, write)
+        index = [
+            {"names": names, "dim": table.dim, "shards": [each[number] for each in ids]}
+            for number, (table, names) in enumerate(tables.items())
+        ]
+        _on_all_ranks(
+            shard, lambda: _folder.finish(path, shard.ranks, index, keep) if first else None
+        )
+    except BaseException as error:
+        if isinstance(error, FileNotFoundError):
+            error.add_note(f"All ranks must see {folder}, and no other job may save into it.")
+        if first:
+            _folder.abandon(path)
+        raise
 
 
 def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) -> None:
-    """Load the folder's last whole checkpoint, into a parallelized model or a plain one."""
-    whole = {n: path for n, path in _checkpoints(Path(folder)).items() if Reader.is_whole(path)}
-    if not whole:
-        raise FileNotFoundError(f"{folder} holds no checkpoint of keyrow.distributed.save")
-    reader = Reader(whole[max(whole)])
-    common = reader.read("common")
-    if common["version"] > VERSION:
-        raise ValueError(f"{folder} has format version {common['version']}; upgrade keyrow")
+    """Load the folder's last whole checkpoint, into a parallelized model or a plain one.
 
-    model, optimizers = unwrapped(model), _listed(optimizer)
-    tables = {name: module.table for name, module in table_modules(model).items()}
-    if (dims := {name: table.dim for name, table in tables.items()}) != common["tables"]:
-        raise ValueError(f"{folder} has the tables and dims {common['tables']}, and not {dims}")
-    if optimizers and len(optimizers) != len(common["optimizers"]):
-        raise ValueError(
-            f"{folder} has {len(common['optimizers'])} optimizers, not {len(optimizers)}"
-        )
+    `folder` may also be one of the checkpoints in it. If any rank fails, all raise, and nothing
+    changes on any.
+    """
+    model = unwrapped(model)
+    tables = _tables(model)
+    shard = _met(tables, "load")
+    shares: dict[Table, Table] = {}
 
-    with without_tables():
-        model.load_state_dict(common["model"])
-        for each, state in zip(optimizers, common["optimizers"], strict=False):
-            each.load_state_dict(state)
-    for name, table in tables.items():
-        _load_table(reader, name, common, table)
+    def last() -> Path:
+        return _folder.whole_checkpoints(Path(folder))[-1].relative_to(folder)
 
+    def prepare() -> list[tuple[int, int | None]]:
+        saved, dense = _open(path)
+        sizes = []
+        for table, number in _matched(tables, saved.tables, path).items():
+            own = table._shard or _WHOLE
+            shares[table], rows = saved.share(number, table.options, own.rank, own.ranks)
+            sizes.append((rows, table.options.max_rows))
+        undo.enter_context(_dense.undone_on_error(model, _listed(optimizer)))
+        _dense.restore(model, _listed(optimizer), dense)
+        return sizes
 
-def _contents(table: Table) -> dict[str, Any]:
-    return table._native.export(None, True, True) | {"options": table._native.options()}
+    # Another job may finish a checkpoint meanwhile, so the first rank chooses for all.
+    path = Path(folder) / _on_all_ranks(shard, last)[0]
+    with ExitStack() as undo:
+        everyones = _on_all_ranks(shard, prepare)
+        for number, (table, names) in enumerate(tables.items()):
+            sizes = [each[number] for each in everyones][: None if table._shard else 1]
+            rows, limit = sum(rows for rows, _ in sizes), sum(limit or 0 for _, limit in sizes)
+            if 0 < limit < rows:
+                raise ValueError(
+                    f"table {names[0]!r} has max_rows={limit}, and {path} holds {rows} rows for "
+                    "it; raise max_rows"
+                )
 
-
-def _load_table(reader: Reader, name: str, common: dict[str, Any], table: Table) -> None:
-    shard, saved_ranks = table._shard or _WHOLE, common["ranks"]
-    # Ranks own ranges of one hash, so only the saved shards that overlap this range are read.
-    first = shard.rank * saved_ranks // shard.ranks
-    end = -(-(shard.rank + 1) * saved_ranks // shard.ranks)
-    pieces = [
-        shard.select(reader.read(_part(name, rank), numpy=True)) for rank in range(first, end)
-    ]
-    entries: dict[str, Any] = {
-        key: np.concatenate([piece[key] for piece in pieces])
-        if isinstance(value, np.ndarray)
-        else value
-        for key, value in pieces[0].items()
-    }
-    entries["clock"] = max(piece["clock"] for piece in pieces)
-    entries["version"] = common["version"]
-    saved = Options.from_native(entries["options"])
-    del pieces
-
-    # Only a table that was bounded may lose rows to an uneven split.
-    table._take(entries, saved, evict=bool(saved.max_rows))
-    table._trainer = LOADED if saved.optimizer else None
+    for table, share in shares.items():
+        table._native, table._trainer = share._native, LOADED if share.optimizer else None
+    for module in table_modules(model).values():
+        module.handle.point_at(module.table)
 
 
-def _part(table: str, rank: int) -> str:
-    return f"table.{table}.rank{rank}"
+def _on_all_ranks(shard: Shard, work: Callable[[], T]) -> list[T]:
+    """Return each rank's result of `work`. If it fails on one rank, raise on all."""
+    if shard.ranks == 1:
+        return [work()]
+    outcomes: list[Any] = [None] * shard.ranks
+    try:
+        result = work()
+    except Exception as error:
+        kind = next((kind for kind in _ERRORS if isinstance(error, kind)), RuntimeError)
+        dist.all_gather_object(outcomes, kind(f"On rank {shard.rank}: {error}"), shard.group)
+        raise
+    dist.all_gather_object(outcomes, result, shard.group)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
 
 
-def _checkpoints(folder: Path) -> dict[int, Path]:
-    matches = (
-        re.fullmatch(r"keyrow-checkpoint-(\d+)", path.name)
-        for path in folder.glob("keyrow-checkpoint-*")
-    )
-    return {int(match[1]): folder / match[0] for match in matches if match}
+def _open(path: Path) -> tuple[_folder.Checkpoint | Format1, _dense.State]:
+    if (path / _folder.FORMAT_1_INDEX).exists():
+        earlier = Format1(path)
+        return earlier, earlier.dense
+    saved = _folder.Checkpoint(path)
+    return saved, torch.load(saved.dense_file(), "cpu", weights_only=True)
+
+
+def _matched(tables: Tables, saved: list[dict[str, Any]], path: Path) -> dict[Table, int]:
+    """Return each table's number in the checkpoint."""
+    theirs = {name: table["dim"] for table in saved for name in table["names"]}
+    if (ours := {name: table.dim for table, names in tables.items() for name in names}) != theirs:
+        raise ValueError(f"{path} has the tables and dims {theirs}, and the model {ours}")
+    numbers = {name: number for number, table in enumerate(saved) for name in table["names"]}
+    for table, names in tables.items():
+        if len({numbers[name] for name in names}) > 1:
+            raise ValueError(f"The model ties {names}, which differ in {path}; load, and then tie")
+        if table.read_only:
+            raise ValueError(f"table {names[0]!r} is read_only; load into a table that is not")
+    return {table: numbers[names[0]] for table, names in tables.items()}
+
+
+def _tables(model: torch.nn.Module) -> Tables:
+    """Return each table once, with the names of the modules that hold it."""
+    tables: Tables = {}
+    for name, module in table_modules(model).items():
+        tables.setdefault(module.table, []).append(name)
+    return tables
+
+
+def _met(tables: Tables, action: str) -> Shard:
+    """Return this rank, once all that take part are here. Plain tables are one process's own."""
+    if not tables and dist.is_initialized():
+        return Shard(dist.get_rank(), dist.get_world_size())
+    shard: Shard = next((table._shard for table in tables if table._shard), _WHOLE)
+    if shard.ranks > 1:
+        shard.meet(Call(f"keyrow.distributed.{action}"))
+    return shard
 
 
 def _listed(optimizer: Optimizers) -> Sequence[torch.optim.Optimizer]:
