@@ -27,12 +27,17 @@ _ERRORS = (FileNotFoundError, PermissionError, OSError, ValueError, TypeError, M
 
 
 def save(
-    folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None, keep: int = 1
+    folder: AnyPath,
+    model: torch.nn.Module,
+    optimizer: Optimizers = None,
+    keep: int = 1,
+    extra: Any = None,
 ) -> None:
     """Save the model, its tables and the optimizers. Call it on all ranks, with a shared folder.
 
     The folder keeps its last `keep` checkpoints. Earlier ones are deleted only once the new one is
-    whole and on disk. If any rank fails, all raise.
+    whole and on disk. If any rank fails, all raise. `load` returns the first rank's `extra`, such as
+    the step and a scheduler's state dict.
     """
     model = unwrapped(model)
     tables = _tables(model)
@@ -52,7 +57,7 @@ def save(
         whole = _dense.gathered(dense, wanted=first)
         if first:
             with _folder.synced(path / _folder.DENSE) as stream:
-                torch.save(whole, stream)
+                torch.save(whole | {"extra": extra}, stream)
         return [_folder.write_shard(path, n, shard.rank, table) for n, table in enumerate(tables)]
 
     name = _on_all_ranks(shard, begin)[0]
@@ -74,22 +79,25 @@ def save(
         raise
 
 
-def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) -> None:
+def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) -> Any:
     """Load the folder's last whole checkpoint, into a parallelized model or a plain one.
 
     `folder` may also be one of the checkpoints in it. If any rank fails, all raise, and nothing
-    changes on any.
+    changes on any. Returns the `extra` that `save` was given.
     """
     model = unwrapped(model)
     tables = _tables(model)
     shard = _met(tables, "load")
     shares: dict[Table, Table] = {}
+    extra = None
 
     def last() -> Path:
         return _folder.whole_checkpoints(Path(folder))[-1].relative_to(folder)
 
     def prepare() -> list[tuple[int, int | None]]:
+        nonlocal extra
         saved, dense = _open(path)
+        extra = dense.get("extra")
         sizes = []
         for table, number in _matched(tables, saved.tables, path).items():
             own = table._shard or _WHOLE
@@ -116,6 +124,7 @@ def load(folder: AnyPath, model: torch.nn.Module, optimizer: Optimizers = None) 
         table._native, table._trainer = share._native, LOADED if share.optimizer else None
     for module in table_modules(model).values():
         module.handle.point_at(module.table)
+    return extra
 
 
 def _on_all_ranks(shard: Shard, work: Callable[[], T]) -> list[T]:

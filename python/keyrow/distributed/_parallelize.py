@@ -1,11 +1,11 @@
-"""Shards a model's tables, and wraps the rest in DistributedDataParallel."""
+"""Shards a model's tables, and puts the rest under DDP or FSDP2."""
 
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -22,15 +22,37 @@ Batch = TypeVar("Batch")
 
 
 def parallelize(
-    model: torch.nn.Module, process_group: Any = None, **ddp_options: Any
+    model: torch.nn.Module,
+    process_group: Any = None,
+    dense: Literal["ddp", "fsdp"] = "ddp",
+    **options: Any,
 ) -> torch.nn.Module:
-    """Shard each table of `model` over the ranks, and return it inside DistributedDataParallel.
+    """Shard each table of `model` over the ranks, and return the model to train.
 
-    As with dense parameters, all ranks start from the first rank's seeds, options and rows. A model
-    with no trainable dense parameter needs no wrapper, and is returned as it is.
+    All ranks start from the first rank's parameters, seeds, options and rows.
+
+    Args:
+        model: A model that has the same tables on each rank.
+        process_group: The ranks that share the tables, by default all.
+        dense: With "ddp", the result is a DistributedDataParallel around the model, unless that has
+            no trainable dense parameter. With "fsdp", it is the model itself, after `fully_shard`.
+        options: Further arguments of either.
     """
     if not dist.is_initialized():
         raise RuntimeError("parallelize needs torch.distributed.init_process_group to come first")
+    if dense not in ("ddp", "fsdp"):
+        raise ValueError(f'dense must be "ddp" or "fsdp", got {dense!r}')
+    shard_tables(model, process_group)
+    if dense == "ddp":
+        return replicate_dense(model, process_group, options)
+    from keyrow.distributed._fsdp import shard_dense  # FSDP2 takes a second to import.
+
+    shard_dense(model, process_group, options)
+    _watch_dense(model)
+    return model
+
+
+def shard_tables(model: torch.nn.Module, process_group: Any) -> None:
     # A table that several modules share goes by the first one's name.
     by_table = {id(m.table): (name, m) for name, m in reversed(table_modules(model).items())}
     modules = dict(sorted(by_table.values(), key=lambda pair: pair[0]))
@@ -41,15 +63,17 @@ def parallelize(
         module.table._number = number
         module.handle.point_at(module.table)
         shard.handles[name] = weakref.ref(module.handle)
-
-    trained = [parameter for parameter in dense(model) if parameter.requires_grad]
-    if not trained:
-        return model
-    for parameter in trained if modules else ():
-        parameter.register_post_accumulate_grad_hook(partial(_end_with_gradients, shard))
     parameters = model.named_parameters(remove_duplicate=False)
     _torch.ignore_in_ddp(model, [name for name, p in parameters if isinstance(p, Handle)])
-    return _Wrapper(model, process_group=process_group, **ddp_options)
+
+
+def replicate_dense(
+    model: torch.nn.Module, process_group: Any, options: dict[str, Any]
+) -> torch.nn.Module:
+    if not any(parameter.requires_grad for parameter in dense(model)):
+        return model
+    _watch_dense(model)
+    return _Wrapper(model, process_group=process_group, **options)
 
 
 def until_all_end(
@@ -59,8 +83,7 @@ def until_all_end(
 
     A rank that has run out of data must go on, because it still serves and steps its shards.
     """
-    shard = next((module.table._shard for module in table_modules(model).values()), None)
-    if shard is None:
+    if (shard := _shard_of(model)) is None:
         yield from batches
         return
     for has_data, batch in chain(zip(repeat(True), batches), repeat((False, empty))):
@@ -77,8 +100,19 @@ class _Wrapper(DistributedDataParallel):
         )
 
 
-def _end_with_gradients(shard: Shard, _: torch.Tensor) -> None:
+def _shard_of(model: torch.nn.Module) -> Shard | None:
+    return next((module.table._shard for module in table_modules(model).values()), None)
+
+
+def _watch_dense(model: torch.nn.Module) -> None:
     """A rank whose loss uses no table still has to take in the others' gradients."""
+    shard = _shard_of(model)
+    for parameter in dense(model):
+        if shard is not None and parameter.requires_grad:
+            parameter.register_post_accumulate_grad_hook(partial(_end_with_gradients, shard))
+
+
+def _end_with_gradients(shard: Shard, _: torch.Tensor) -> None:
     if _torch.fills_every_grad():
         expect_gradients(shard)
 

@@ -129,6 +129,8 @@ def _in_place(op: Any, gradient: Tensor, *scalars: Any, **options: Any) -> Tenso
         isinstance(s, TableGradient) or (isinstance(s, Tensor) and s.numel() != 1) for s in scalars
     ):
         raise _unsupported(f"{op} with anything but a scalar")
+    # Beside FSDP2, clipping's factor is a DTensor.
+    scalars = tuple(s.full_tensor() if hasattr(s, "full_tensor") else s for s in scalars)
     if op.overloadpacket in _CLAMPS and op(torch.zeros_like(gradient.rows()[:1]), *scalars).any():
         raise _unsupported("a clamp that moves zero, which is the gradient of all other rows")
     op(gradient.rows(), *scalars, **options)

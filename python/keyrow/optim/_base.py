@@ -141,10 +141,10 @@ class TableOptimizer(torch.optim.Optimizer):
             saved["state"].pop(number, None)
             if tables_left_out():
                 continue
-            table._check_unsharded("A state_dict")
             if table._trainer == LOADED and _goes_on(table, self._settings(group)):
                 self._claim(handle, table)
             if self._owns(handle, table):
+                table._check_unsharded("A state_dict")
                 entries = table._native.export(None, False, True)
                 arrays = {"step": entries["step_count"]} | {
                     n: entries[n] for n in ("keys", "state")
