@@ -44,9 +44,10 @@ def main(rounds: int, rows: int) -> None:
     print(f"samples a second: {one:,.0f} on 1 rank, {two:,.0f} on 2: {two / one:.2f}x ({ratios})")
 
     # For each distinct key a request goes out, and a row and a gradient each go one way.
+    # Both have the slot and DeepFM's linear weight beside the embedding.
     distinct = sum(len(np.unique(column[:BATCH])) for column in ids)
     for ranks in (2, 8, 64):
-        sent = distinct * (12 + 8 * (DIM + 1)) * (ranks - 1) / ranks
+        sent = distinct * (12 + 8 * (DIM + 2)) * (ranks - 1) / ranks
         print(f"{ranks} ranks: {distinct} distinct keys, {sent / 1e6:.2f} MB sent a rank and step")
 
 

@@ -23,7 +23,9 @@ struct Message {
 class Exchange {
  public:
   // The queries' features and arrays must last until read() returns. Their probes are ignored.
-  Exchange(std::span<const Query> queries, std::size_t ranks, bool training);
+  // Rows and gradients travel as `sent_as`, which all ranks must agree on.
+  Exchange(std::span<const Query> queries, std::size_t ranks, bool training,
+           Dtype sent_as = Dtype::float32);
   Exchange(Exchange&&) noexcept;
   Exchange& operator=(Exchange&&) noexcept;
   ~Exchange();
@@ -56,6 +58,7 @@ class Exchange {
 // Takes any parts of Exchange::gradients, end to end. They name slots, so the owner keeps nothing
 // from the forward pass. A table has a gradient, on all ranks, if any rank had one for it.
 std::vector<std::optional<Gradient>> receive_gradients(std::span<const Table* const> tables,
-                                                       std::span<const float> words);
+                                                       std::span<const float> words,
+                                                       Dtype sent_as = Dtype::float32);
 
 }  // namespace keyrow

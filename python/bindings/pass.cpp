@@ -39,7 +39,7 @@ class Pass {
   // The lists have an entry for each feature, which is (keys, offsets, weights, starts_only). The
   // caller keeps those arrays until it has the results. With `ranks` not 0, the tables are shards.
   Pass(const nb::list& tables, const nb::list& modes, const nb::list& inserts,
-       const nb::list& features, bool concat, bool training, std::size_t ranks)
+       const nb::list& features, bool concat, bool training, std::size_t ranks, nb::handle sent_as)
       : sharded_(ranks != 0), tables_(tables), places_(tables.size()), features_(tables.size()) {
     group_by_table(modes, inserts);
     for (std::size_t f = 0; f < places_.size(); ++f) take(features[f], places_[f], concat);
@@ -52,7 +52,9 @@ class Pass {
     }
     probes_.resize(training ? queries_.size() : 0);
     for (std::size_t q = 0; q < probes_.size(); ++q) queries_[q].probe = &probes_[q];
-    if (sharded_) without_gil([&] { exchange_.emplace(queries_, ranks, training); });
+    if (!sharded_) return;
+    const Dtype dtype = to_dtype(sent_as);
+    without_gil([&] { exchange_.emplace(queries_, ranks, training, dtype); });
   }
 
   Pass(const Pass&) = delete;
@@ -304,9 +306,10 @@ nb::object ready_feature(nb::handle value, bool pooled, nb::handle type) {
 }
 
 std::vector<std::optional<Gradient>> received(const std::vector<const Table*>& tables,
-                                              nb::handle message) {
+                                              nb::handle message, nb::handle sent_as) {
+  const Dtype dtype = to_dtype(sent_as);
   const auto words = Input<float>(message, "message").span();
-  return without_gil([&] { return receive_gradients(tables, words); });
+  return without_gil([&] { return receive_gradients(tables, words, dtype); });
 }
 
 nb::object owners(nb::handle key_array, std::size_t ranks) {
@@ -321,13 +324,13 @@ nb::object owners(nb::handle key_array, std::size_t ranks) {
 void bind_pass(nb::module_& module) {
   using List = const nb::list&;
   nb::class_<Pass>(module, "Pass")
-      .def(nb::init<List, List, List, List, bool, bool, std::size_t>())
+      .def(nb::init<List, List, List, List, bool, bool, std::size_t, nb::handle>())
       .def("forward", &Pass::forward)
       .def("backward", &Pass::backward)
       .def("exchange_forward", &Pass::exchange_forward)
       .def("exchange_backward", &Pass::exchange_backward);
   module.def("ready_feature", ready_feature, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("receive_gradients", received, nb::arg().none(), nb::arg());
+  module.def("receive_gradients", received, nb::arg().none(), nb::arg(), nb::arg());
   module.def("owners", owners);
 }
 

@@ -15,15 +15,9 @@
 namespace keyrow {
 namespace {
 
-// Where each rank's part of each table lies in a message. A part has some words a key, and a
-// trailer.
+// Where each rank's part of each table lies in a message.
 class Layout {
  public:
-  struct Shape {
-    std::size_t per_key;
-    std::size_t trailer;
-  };
-
   struct Part {
     std::size_t rank;
     std::size_t count;
@@ -31,15 +25,16 @@ class Layout {
     std::size_t first_word;
   };
 
-  Layout(std::span<const std::int64_t> counts, std::size_t tables, const auto& shape_of)
+  // size_of(table, keys) gives the words of a part.
+  Layout(std::span<const std::int64_t> counts, std::size_t tables, const auto& size_of)
       : parts_(tables), sizes_(counts.size() / tables) {
     for (std::size_t i = 0; i < counts.size(); ++i) {
       const auto count = static_cast<std::size_t>(counts[i]);
       check_batch("keys", count);
-      const Shape shape = shape_of(i % tables);
+      const std::size_t size = size_of(i % tables, count);
       parts_[i % tables].push_back({i / tables, count, keys_of(i % tables), words_});
-      sizes_[i / tables] += (count * shape.per_key) + shape.trailer;
-      words_ += (count * shape.per_key) + shape.trailer;
+      sizes_[i / tables] += size;
+      words_ += size;
     }
   }
 
@@ -116,13 +111,44 @@ struct Exchange::Impl {
   }
 
   [[nodiscard]] Layout requests(std::span<const std::int64_t> of) const {
-    return {of, dims.size(), [](std::size_t) { return Layout::Shape{words_in<Request>, 0}; }};
+    return {of, dims.size(),
+            [](std::size_t, std::size_t keys) { return keys * words_in<Request>; }};
+  }
+
+  [[nodiscard]] std::size_t row_words(std::size_t table, std::size_t rows) const {
+    return words_for(rows * dims[table], sent_as);
+  }
+
+  // Where to write a table's float32 rows for a message: there, or in `wide` for a later narrow().
+  float* place_for(float* in_message, Buffer<float>& wide, std::size_t first_element) const {
+    return sent_as == Dtype::float32 ? in_message : wide.data() + first_element;
+  }
+
+  [[nodiscard]] Buffer<float> wide_rows(const Layout& layout, std::size_t table) const {
+    return Buffer<float>(sent_as == Dtype::float32 ? 0 : layout.keys_of(table) * dims[table]);
+  }
+
+  // rows_of(part) is where a part's rows go.
+  void narrow(const Layout& layout, std::span<const Buffer<float>> wide,
+              const auto& rows_of) const {
+    if (sent_as == Dtype::float32) return;
+    copy_rows([&](const auto& add) {
+      for (std::size_t t = 0; t < dims.size(); ++t) {
+        for (const Layout::Part& part : layout.of(t)) {
+          if (wide[t].empty() || part.count == 0) continue;
+          rows_of(part)[row_words(t, part.count) - 1] = 0;  // Half of it may stay unused.
+          add(part.count, {&wide[t][part.first_key * dims[t]], dims[t]},
+              {rows_of(part), dims[t], sent_as});
+        }
+      }
+    });
   }
 
   // A part has the rows, their slots, a stamp, and what an absent key reads as.
   [[nodiscard]] Layout rows(std::span<const std::int64_t> of) const {
-    return {of, dims.size(),
-            [&](std::size_t t) { return Layout::Shape{dims[t] + 1, words_in<Stamp> + dims[t]}; }};
+    return {of, dims.size(), [&](std::size_t t, std::size_t keys) {
+              return row_words(t, keys) + keys + words_in<Stamp> + dims[t];
+            }};
   }
 
   void serve(std::span<const float> requested, const Layout& out, float* words) const;
@@ -130,6 +156,7 @@ struct Exchange::Impl {
   std::vector<Query> queries;
   std::size_t ranks;
   bool training;
+  Dtype sent_as;
   std::vector<std::size_t> dims;
   std::vector<std::int64_t> counts;
   std::vector<std::int64_t> served_counts;
@@ -137,8 +164,9 @@ struct Exchange::Impl {
   std::exception_ptr failure;
 };
 
-Exchange::Exchange(std::span<const Query> queries, std::size_t ranks, bool training)
-    : impl_(std::make_unique<Impl>(Impl{{queries.begin(), queries.end()}, ranks, training})) {
+Exchange::Exchange(std::span<const Query> queries, std::size_t ranks, bool training, Dtype sent_as)
+    : impl_(std::make_unique<Impl>(
+          Impl{{queries.begin(), queries.end()}, ranks, training, sent_as})) {
   if (ranks == 0 || ranks >> 32 != 0) fail("ranks must be from 1 to 2^32 - 1, got {}", ranks);
   if (queries.empty()) fail("queries must not be empty");
   Impl& x = *impl_;
@@ -219,7 +247,9 @@ void Exchange::Impl::serve(std::span<const float> requested, const Layout& out,
   check_size("requests", requested.size(), in.words(), 1);
   std::vector<Served> all(queries.size());
   std::vector<Query> own(queries.size());
+  std::vector<Buffer<float>> wide(queries.size());
   each_table([&](std::size_t t) {
+    wide[t] = wide_rows(out, t);
     auto& [keys, occurrences, features, probe] = all[t];
     keys = Buffer<Key>(in.keys_of(t));
     occurrences = Buffer<std::uint32_t>(keys.size());
@@ -229,12 +259,14 @@ void Exchange::Impl::serve(std::span<const float> requested, const Layout& out,
         keys[first + i] = request.key;
         occurrences[first + i] = request.occurrences;
       }
-      features.push_back({.keys = std::span(keys).subspan(first, count),
-                          .out = {words + out.of(t)[rank].first_word, count, dims[t]}});
+      float* const rows = place_for(words + out.of(t)[rank].first_word, wide[t], first * dims[t]);
+      features.push_back(
+          {.keys = std::span(keys).subspan(first, count), .out = {rows, count, dims[t]}});
     }
     own[t] = {queries[t].table, features, std::nullopt, queries[t].insert, &probe, occurrences};
   });
   forward(own);
+  narrow(out, wide, [&](const Layout::Part& part) { return words + part.first_word; });
 
   for (std::size_t t = 0; t < queries.size(); ++t) {
     const Probe::Record& record = *Internals::record(all[t].probe);
@@ -246,7 +278,7 @@ void Exchange::Impl::serve(std::span<const float> requested, const Layout& out,
     on_device(own[t].table->device(),
               [&](Queue& queue) { queue.transfer(record.slots, std::span(slots)); });
     for (const auto& [rank, count, first, word] : out.of(t)) {
-      float* at = words + word + (count * dims[t]);
+      float* at = words + word + row_words(t, count);
       for (const Slot slot : std::span(slots).subspan(first, count)) put_record(slot, at++);
       put_record(Stamp{record.numbering, record.epoch}, at);
       std::ranges::copy(absent, at + words_in<Stamp>);
@@ -272,16 +304,24 @@ void Exchange::read(std::span<const float> rows) {
   if (x.failure) std::rethrow_exception(x.failure);
   const Layout layout = x.rows(x.counts);
   check_size("rows", rows.size(), layout.words(), 1);
+  copy_rows([&](const auto& add) {
+    for (std::size_t t = 0; t < x.dims.size(); ++t) {
+      const std::size_t dim = x.dims[t];
+      x.asked[t].rows = Buffer<float>((first_slot + x.asked[t].keys.size()) * dim);
+      for (const auto& [rank, count, first, word] : layout.of(t)) {
+        add(count, {&rows[word], dim, x.sent_as},
+            {x.asked[t].rows.data() + ((first_slot + first) * dim), dim});
+      }
+    }
+  });
   x.each_table([&](std::size_t t) {
     Asked& own = x.asked[t];
     const std::size_t dim = x.dims[t];
-    own.rows = Buffer<float>((first_slot + own.keys.size()) * dim);
     own.served_slots = Buffer<Slot>(own.keys.size());
     std::fill_n(own.rows.begin(), first_slot * dim, 0.0F);
     const float* absent = nullptr;  // Only the default key's owner knows that row.
     for (const auto& [rank, count, first, word] : layout.of(t)) {
-      const float* at = &rows[word] + (count * dim);
-      std::copy(&rows[word], at, own.rows.data() + ((first_slot + first) * dim));
+      const float* at = &rows[word] + x.row_words(t, count);
       for (std::size_t i = 0; i < count; ++i) own.served_slots[first + i] = record_at<Slot>(at++);
       if (own.stamps.emplace_back(record_at<Stamp>(at)).numbering == 0) {
         fail<std::runtime_error>("the lookup failed in the shard of rank {}, whose error says why",
@@ -321,23 +361,29 @@ Message Exchange::gradients(std::span<const Backward> queries,
   }
   on_device({}, [&](Queue& queue) { pipeline::backward(queue, tables); });
 
-  const Layout layout(x.counts, queries.size(), [&](std::size_t t) {
-    return tables[t].part ? Layout::Shape{1 + x.dims[t], words_in<GradientHead>} : Layout::Shape{};
+  const Layout layout(x.counts, queries.size(), [&](std::size_t t, std::size_t keys) {
+    return tables[t].part ? words_in<GradientHead> + keys + x.row_words(t, keys) : 0;
   });
   Message message = layout.message(layout);
   message.received.clear();
+  const auto rows_of = [&](const Layout::Part& part) {
+    return &message.words[part.first_word] + words_in<GradientHead> + part.count;
+  };
+  std::vector<Buffer<float>> wide(queries.size());
   x.each_table([&](std::size_t t) {
     if (tables[t].part == nullptr) return;
     const Asked& own = x.asked[t];
     const std::size_t dim = x.dims[t];
     Buffer<float*> places(own.keys.size());
+    wide[t] = x.wide_rows(layout, t);
     for (const auto& [rank, count, first, word] : layout.of(t)) {
       put_record(GradientHead{numbers[t], static_cast<std::uint32_t>(count), own.stamps.at(rank)},
                  &message.words[word]);
       float* const slots = &message.words[word] + words_in<GradientHead>;
+      float* const rows = x.place_for(rows_of(layout.of(t)[rank]), wide[t], first * dim);
       for (std::size_t i = 0; i < count; ++i) {
         put_record(own.served_slots[first + i], slots + i);
-        places[first + i] = slots + count + (i * dim);
+        places[first + i] = rows + (i * dim);
       }
     }
     for (std::size_t i = 0; i < sums[t].rows; ++i) {
@@ -346,6 +392,7 @@ Message Exchange::gradients(std::span<const Backward> queries,
                      [share = 1 / static_cast<float>(x.ranks)](float sum) { return sum * share; });
     }
   });
+  x.narrow(layout, wide, rows_of);
   return message;
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "table/slot.h"
+#include "pipeline/queue.h"
 
 namespace keyrow {
 
@@ -28,6 +28,22 @@ struct GradientHead {
 
 template <class Record>
 inline constexpr std::size_t words_in = sizeof(Record) / sizeof(float);
+
+// The words that so many numbers take.
+constexpr std::size_t words_for(std::size_t numbers, Dtype dtype) {
+  return ((numbers * size_of(dtype)) + sizeof(float) - 1) / sizeof(float);
+}
+
+// Runs the copies that list(add) passes to add(rows, from, to), of dense rows in main memory.
+void copy_rows(const auto& list) {
+  on_device({}, [&](Queue& queue) {
+    queue.launch<Move>([&](const auto& add) {
+      list([&](std::size_t rows, Source from, Target to) {
+        add(Copy{.count = {rows}, .dim = to.stride, .from = from, .to = to});
+      });
+    });
+  });
+}
 
 template <class Record>
 Record record_at(const float* words) {

@@ -1,5 +1,6 @@
 // The owner's side of a sharded backward pass. Each rank's entry for a table is one of its
 // features.
+#include <deque>
 #include <map>
 #include <ranges>
 
@@ -19,12 +20,12 @@ struct Entries {
   std::vector<Grads> grads;
   Probe probe;
 
-  void add(const GradientHead& head, std::size_t dim, const float* body) {
+  void add(const GradientHead& head, std::size_t dim, const float* body, const float* rows) {
     record->features.push_back({slots.size(), head.count, slots.size(), head.count});
     slots.resize(slots.size() + head.count);
     std::ranges::copy(std::as_bytes(std::span(body, head.count)),
                       std::as_writable_bytes(std::span(slots).last(head.count)).begin());
-    grads.emplace_back(OutputGradient{body + head.count, head.count, dim});
+    grads.emplace_back(OutputGradient{rows, head.count, dim});
     record->dim = dim;
     record->keys = record->rows = slots.size();
     record->numbering = head.stamp.numbering;
@@ -51,20 +52,29 @@ struct Entries {
 }  // namespace
 
 std::vector<std::optional<Gradient>> receive_gradients(std::span<const Table* const> tables,
-                                                       std::span<const float> words) {
+                                                       std::span<const float> words,
+                                                       Dtype sent_as) {
   const auto next = [&](std::size_t count) {
     if (count > words.size()) fail("a message of gradients is cut short");
     return std::exchange(words, words.subspan(count)).data();
   };
   std::vector<std::map<std::pair<std::uint64_t, std::uint64_t>, Entries>> all(tables.size());
-  while (!words.empty()) {
-    const auto head = record_at<GradientHead>(next(words_in<GradientHead>));
-    if (head.table >= tables.size()) fail("a gradient names table {}", head.table);
-    if (tables[head.table] == nullptr) fail("table must not be null");
-    const std::size_t dim = tables[head.table]->dim();
-    all[head.table][{+head.stamp.numbering, +head.stamp.epoch}].add(head, dim,
-                                                                    next(head.count * (1 + dim)));
-  }
+  std::deque<Buffer<float>> widened;
+  copy_rows([&](const auto& add) {
+    while (!words.empty()) {
+      const auto head = record_at<GradientHead>(next(words_in<GradientHead>));
+      if (head.table >= tables.size()) fail("a gradient names table {}", head.table);
+      if (tables[head.table] == nullptr) fail("table must not be null");
+      const std::size_t dim = tables[head.table]->dim();
+      const float* const slots = next(head.count);
+      const float* rows = next(words_for(head.count * dim, sent_as));
+      if (sent_as != Dtype::float32) {
+        float* const wide = widened.emplace_back(head.count * dim).data();
+        add(head.count, {std::exchange(rows, wide), dim, sent_as}, {wide, dim});
+      }
+      all[head.table][{+head.stamp.numbering, +head.stamp.epoch}].add(head, dim, slots, rows);
+    }
+  });
 
   // A table comes once in a call, so each of its epochs takes a round.
   std::vector<std::optional<Gradient>> totals(tables.size());

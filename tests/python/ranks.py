@@ -206,6 +206,24 @@ def finishes_uneven_data(folder, rank, ranks):
     return bag.table.step_count, int(bag.table.export().counters.sum())
 
 
+def exchanges_16_bits(folder, rank, ranks):
+    """An odd dim and odd counts leave half of a message's word unused."""
+    keys = UNIVERSE[:41]
+    grads = torch.randn(len(keys), 3, generator=torch.Generator().manual_seed(0))
+    for dtype in (torch.bfloat16, torch.float16):
+        module = keyrow.nn.Embedding(3, seed=1, init=keyrow.Normal(0, 1))
+        first = copy.deepcopy(module)(keys).detach()
+        keyrow.distributed.parallelize(module, exchange_dtype=dtype)
+        rows = module(keys[rank::ranks])
+        assert torch.equal(rows, first[rank::ranks].to(dtype).float())
+        rows.backward(grads[rank::ranks])
+        keyrow.optim.SGD(module.parameters(), lr=1).step()
+        own = module.table.contains(keys)
+        expected = first - (grads / ranks).to(dtype).float()
+        assert own.any()
+        assert torch.equal(module.table.lookup(keys[own]), expected[own])
+
+
 def splits_max_rows(folder, rank, ranks):
     module = keyrow.distributed.parallelize(keyrow.nn.Embedding(2, max_rows=101))
     if ranks == 3:
@@ -232,7 +250,7 @@ def refuses(folder, rank, ranks):
     partly.single(ids).sum().backward()
     with pytest.raises(RuntimeError, match="parallelize"):
         keyrow.optim.SGD(keyrow.nn.tables(partly)).step()
-    run = Run(0, rank, ranks)
+    run = Run(0, rank, ranks).train([0])
     with pytest.raises(RuntimeError, match="before parallelize"):
         run.plain.single.table = keyrow.Table(4)
     for call in (

@@ -20,6 +20,7 @@ SCENARIOS = {
         "runs_random_programs",
         "disagrees",
         "finishes_uneven_data",
+        "exchanges_16_bits",
         "splits_max_rows",
         "refuses",
         "dies_in_a_save",

@@ -36,8 +36,8 @@ def save(
     """Save the model, its tables and the optimizers. Call it on all ranks, with a shared folder.
 
     The folder keeps its last `keep` checkpoints. Earlier ones are deleted only once the new one is
-    whole and on disk. If any rank fails, all raise. `load` returns the first rank's `extra`, such as
-    the step and a scheduler's state dict.
+    whole and on disk. If any rank fails, all raise. `load` returns the first rank's `extra`, such
+    as the step and a scheduler's state dict.
     """
     model = unwrapped(model)
     tables = _tables(model)

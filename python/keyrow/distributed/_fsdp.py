@@ -23,4 +23,5 @@ def shard_dense(model: torch.nn.Module, group: Any, options: dict[str, Any]) -> 
     if "mesh" not in options and not parameters[0].is_meta:
         options = options | {"mesh": DeviceMesh.from_group(group, parameters[0].device.type)}
     ignored = {*tables(model), *(options.get("ignored_params") or ())}
-    fully_shard(model, **options | {"ignored_params": ignored})
+    options = options | {"ignored_params": ignored}
+    fully_shard(model, **options)

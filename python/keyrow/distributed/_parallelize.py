@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 import torch.distributed as dist
@@ -19,12 +19,14 @@ from keyrow.nn._returning import expect_gradients
 from keyrow.nn._shard import Call, Shard
 
 Batch = TypeVar("Batch")
+ExchangeDtype = Literal["float32", "bfloat16", "float16"]
 
 
 def parallelize(
     model: torch.nn.Module,
     process_group: Any = None,
     dense: Literal["ddp", "fsdp"] = "ddp",
+    exchange_dtype: ExchangeDtype = "float32",
     **options: Any,
 ) -> torch.nn.Module:
     """Shard each table of `model` over the ranks, and return the model to train.
@@ -36,13 +38,14 @@ def parallelize(
         process_group: The ranks that share the tables, by default all.
         dense: With "ddp", the result is a DistributedDataParallel around the model, unless that has
             no trainable dense parameter. With "fsdp", it is the model itself, after `fully_shard`.
-        options: Further arguments of either.
+        exchange_dtype: What rows and their gradients are rounded to on their way between ranks.
+        options: Further arguments of DistributedDataParallel or `fully_shard`.
     """
     if not dist.is_initialized():
         raise RuntimeError("parallelize needs torch.distributed.init_process_group to come first")
     if dense not in ("ddp", "fsdp"):
         raise ValueError(f'dense must be "ddp" or "fsdp", got {dense!r}')
-    shard_tables(model, process_group)
+    shard_tables(model, process_group, exchange_dtype)
     if dense == "ddp":
         return replicate_dense(model, process_group, options)
     from keyrow.distributed._fsdp import shard_dense  # FSDP2 takes a second to import.
@@ -52,11 +55,14 @@ def parallelize(
     return model
 
 
-def shard_tables(model: torch.nn.Module, process_group: Any) -> None:
+def shard_tables(model: torch.nn.Module, process_group: Any, exchange_dtype: ExchangeDtype) -> None:
+    sent_as = str(exchange_dtype).removeprefix("torch.")
+    if sent_as not in (known := get_args(ExchangeDtype)):
+        raise ValueError(f"exchange_dtype must be one of {known}, got {exchange_dtype!r}")
     # A table that several modules share goes by the first one's name.
     by_table = {id(m.table): (name, m) for name, m in reversed(table_modules(model).items())}
     modules = dict(sorted(by_table.values(), key=lambda pair: pair[0]))
-    shard = _new_shard(process_group or dist.group.WORLD)
+    shard = _new_shard(process_group or dist.group.WORLD, sent_as)
     _check(modules, shard)
     for number, (name, module) in enumerate(modules.items()):
         _keep_share(module.table, shard)
@@ -121,14 +127,16 @@ def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
     return {name: m for name, m in model.named_modules() if isinstance(m, TableModule)}
 
 
-def _new_shard(parent: Any) -> Shard:
+def _new_shard(parent: Any, sent_as: str) -> Shard:
     # Tables have a group of their own, so their messages need no order among DDP's. It is Gloo's
     # whatever the parent's back end, because those messages are in main memory.
     timeout = _torch.timeout_of(parent)
     ranks = dist.get_process_group_ranks(parent)
     some = parent is not dist.group.WORLD
     group: Any = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
-    return Shard(dist.get_rank(group), len(ranks), group)
+    firsts = [sent_as]
+    dist.broadcast_object_list(firsts, group=group, group_src=0)
+    return Shard(dist.get_rank(group), len(ranks), group, firsts[0])
 
 
 def _check(modules: dict[str, TableModule], shard: Shard) -> None:

@@ -10,7 +10,12 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch.nn.parallel import DistributedDataParallel
 
 from keyrow.distributed._checkpoint import load, save
-from keyrow.distributed._parallelize import replicate_dense, shard_tables, table_modules
+from keyrow.distributed._parallelize import (
+    ExchangeDtype,
+    replicate_dense,
+    shard_tables,
+    table_modules,
+)
 
 
 class ShardedStrategy(DDPStrategy):
@@ -18,6 +23,10 @@ class ShardedStrategy(DDPStrategy):
 
     A checkpoint is a folder of `keyrow.distributed.save`, and loads on any number of processes.
     """
+
+    def __init__(self, *, exchange_dtype: ExchangeDtype = "float32", **options: Any) -> None:
+        super().__init__(**options)
+        self._exchange_dtype = exchange_dtype
 
     @property
     def restore_checkpoint_after_setup(self) -> bool:
@@ -35,7 +44,7 @@ class ShardedStrategy(DDPStrategy):
         super().model_to_device()
         # Each stage comes here, and the first one shards.
         if not any(module.table._shard for module in table_modules(self._module).values()):
-            shard_tables(self._module, None)
+            shard_tables(self._module, None, self._exchange_dtype)
 
     def _setup_model(self, model: torch.nn.Module) -> Any:
         options = {"device_ids": self.determine_ddp_device_ids(), **self._ddp_kwargs}

@@ -39,8 +39,8 @@ class Pass:
                 raise RuntimeError("Some of these tables are sharded and some not: shard them all")
             tables.append(handle.table._native)
         inserts = inserting(self.handles, trains, features)
-        ranks = shard.ranks if shard else 0
-        native = _core.Pass(tables, modes, inserts, features, concat, bool(wanted), ranks)
+        ranks, sent_as = (shard.ranks, shard.sent_as) if shard else (0, "")
+        native = _core.Pass(tables, modes, inserts, features, concat, bool(wanted), ranks, sent_as)
         self._native = native
         return self._exchange(inserts) if shard else native.forward(), ()
 

@@ -36,7 +36,8 @@ class _Outbox:
         received, lasts = answers.T.tolist()
         message = torch.cat(parts) if parts else torch.empty(0, dtype=torch.float32, device="cpu")
         tables = [None if h is None else h.table._native for h in _handles(shard)]
-        gradients = _core.receive_gradients(tables, shard.all_to_all(message, sent, received))
+        message = shard.all_to_all(message, sent, received)
+        gradients = _core.receive_gradients(tables, message, shard.sent_as)
         return gradients, all(lasts)
 
     def finish(self) -> None:

@@ -35,6 +35,8 @@ class Shard:
     rank: int
     ranks: int
     group: Any = None
+    sent_as: str = "float32"
+    """The dtype in which rows and gradients travel."""
     handles: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """A weak reference to each table's handle, by name, in the order of the tables' numbers."""
     token: Tensor = field(default_factory=lambda: torch.tensor([-1, 0], device="cpu"))

@@ -1,4 +1,4 @@
-"""Checks the table's kernels as nvcc left them: wide accesses are wide, and nothing spills."""
+"""Checks the table's kernels as nvcc left them: wide accesses are wide, and little spills."""
 
 import os
 import re
@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-# A block of 256 threads then leaves room for another on a multiprocessor.
-MOST_REGISTERS = 128
+# Four blocks of 256 threads then fit a multiprocessor, and their stacks its cache.
+MOST_REGISTERS, MOST_STACK_BYTES = 64, 64
 
 
 def access_sizes(body, kind, space):
@@ -16,7 +16,7 @@ def access_sizes(body, kind, space):
 
 
 def check_walks_rows(name, body):
-    """One kernel has the code of the widths 1, 2, 4 and 8, on 32-bit and on 16-bit rows."""
+    """One kernel has the code of the widths 1, 2 and 4, on 32-bit and on 16-bit rows."""
     for kind in ("ld", "st"):
         sizes = access_sizes(body, kind, r"\.global")
         assert {8, 16} <= set(sizes), f"{name} has no wide {kind}: {set(sizes)}"
@@ -26,10 +26,8 @@ def check_walks_rows(name, body):
     # Each place in the source that stores a piece appears once for each width and type, so a wide
     # store that was split up would upset these ratios.
     count = access_sizes(body, "st", r"\.global").count
-    narrow = count(2)
-    floats = count(8) - narrow  # Two of float32, or four of 16 bits.
-    assert floats >= max(narrow, 1), f"{name} splits its stores of 8 bytes"
-    assert count(16) == narrow + 3 * floats, f"{name} splits its stores of 16 bytes"
+    # Eight bytes are two of float32 or four of 16 bits.
+    assert count(8) == count(16) + count(2), f"{name} splits its wide stores"
 
 
 ptxas, folder = sys.argv[1:]
@@ -43,7 +41,7 @@ for file in Path(folder).glob("*.ptx"):
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     for name, local, registers in re.findall(r"properties for (\S+)\n(.*)\n.*Used (\d+)", report):
         kernels += 1
-        assert set(re.findall(r"\d+", local)) == {"0"}, f"{name}: {local}"
+        assert int(local.split()[0]) <= MOST_STACK_BYTES, f"{name}: {local}"
         assert int(registers) <= MOST_REGISTERS, f"{name} takes {registers} registers"
 
     for body in text.split(".entry ")[1:]:
@@ -51,10 +49,10 @@ for file in Path(folder).glob("*.ptx"):
         assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", body), f"{name} has a float atomic"
         assert not re.search(r"\.(approx|full|ftz)\.", body), f"{name} rounds unlike the CPU"
         assert not re.search(r"\bcall\b", body), f"{name} calls a function"
-        if re.search(r"MoveRows|SumRuns|StepRows", name) and "Rowwise" not in name:
+        if re.search(r"MoveRows|SumRuns|StepRows", name):
             wide += 1
             check_walks_rows(name, body)
 
-assert wide == 2 + 6, f"found {wide} wide kernels"
+assert wide == 2 + 7, f"found {wide} wide kernels"
 assert kernels > wide, f"ptxas reported {kernels} kernels"
-print(f"{kernels} kernels use no local memory, and {wide} wide ones have wide accesses")
+print(f"{kernels} kernels fit their registers, and {wide} wide ones have wide accesses")
