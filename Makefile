@@ -22,7 +22,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-compare bench-fused bench-peers bench-phases bench-registers bench-scaling bench-survey bench-sweep \
+	bench-compare bench-cores bench-fused bench-peers bench-phases bench-registers bench-scaling bench-survey bench-sweep \
 	contenders lint format install packages
 
 demo: install
@@ -71,6 +71,9 @@ build/aarch64:
 
 bench-fused: install
 	python bench/fused.py $(ARGS)
+
+bench-cores: install
+	python bench/cores.py
 
 bench-scaling: install
 	python bench/scaling.py $(ARGS)

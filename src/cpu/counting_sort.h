@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <utility>
 
@@ -29,11 +31,16 @@ void counting_sort(std::size_t count, auto item_at, auto digit_of, std::span<std
   });
   std::uint32_t total = 0;
   for (std::uint32_t& size : ends) total += std::exchange(size, total);
+  // GCC would give each field of an item a register, and run out of them.
+  using Whole = std::conditional_t<sizeof(Item) == 8, std::uint64_t, Item>;
+  const bool leaves_cache = count * sizeof(Item) > (std::size_t{1} << 18);
   in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) {
-    const Item items[] = {item_at(i + K)...};
-    const std::size_t digits[] = {digit_of(items[K])...};
+    const Whole items[] = {std::bit_cast<Whole>(item_at(i + K))...};
+    const std::size_t digits[] = {digit_of(std::bit_cast<Item>(items[K]))...};
     const std::uint32_t places[] = {next[digits[K]]++...};
-    ((out[places[K]] = items[K]), ...);
+    // The hardware cannot follow this many streams.
+    if (leaves_cache) (__builtin_prefetch(out + places[K] + (128 / sizeof(Item)), 1), ...);
+    (std::memcpy(out + places[K], &items[K], sizeof(Item)), ...);
   });
 }
 

@@ -137,10 +137,6 @@ void Queue::record_kernel(Kernel kernel, unsigned most_waves, std::span<const st
   if (threads.empty()) return;
   std::size_t wanted = 0;
   for (const std::size_t count : threads) wanted += blocks_for(count);
-  {
-    const char* e = getenv(most_waves == 1 ? "W1" : "W4");
-    if (e) most_waves = atoi(e);
-  }  // TUNE
   const std::size_t given = std::min(wanted, most_waves * call_.resident_blocks(kernel));
   List<std::uint32_t> firsts(1, host());
   for (const std::size_t count : threads) {

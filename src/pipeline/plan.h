@@ -24,7 +24,7 @@ constexpr Plan plan_for(Operation operation, std::size_t dim) {
       .dim = dim,
       .one_strip = std::has_single_bit(dim),
       .prefetch = std::clamp<std::size_t>(192 / (lines * streams), 2, 96),
-      .block = std::max<std::size_t>((operation == Operation::update ? 1024 : 4096) / dim, 1),
+      .block = std::max<std::size_t>((operation == Operation::update ? 2048 : 4096) / dim, 1),
   };
 }
 

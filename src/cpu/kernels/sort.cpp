@@ -21,10 +21,21 @@ std::size_t sort_dense(Tagged* items, std::size_t count, RankWord* bitmap, std::
     distinct += std::popcount(bitmap[w].bits);
   }
 
-  __builtin_memset(to.starts, 0, distinct * sizeof(std::uint32_t));
   const auto rank_of = [=](std::uint32_t number) KEYROW_LAMBDA -> std::uint32_t {
     return bitmap[number / 64].before + std::popcount(bitmap[number / 64].bits & (bit(number) - 1));
   };
+  if (distinct == count) {  // Each rank is then a place.
+    in_steps(0, count,
+             [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) KEYROW_LAMBDA {
+               const std::uint32_t ranks[] = {rank_of(items[i + K].number)...};
+               const Tagged step[] = {items[i + K]...};
+               ((to.numbers[ranks[K]] = step[K].number, to.tags[ranks[K]] = step[K].tag), ...);
+             });
+    for (std::uint32_t rank = 0; rank < distinct; ++rank) to.starts[rank] = rank;
+    return distinct;
+  }
+
+  __builtin_memset(to.starts, 0, distinct * sizeof(std::uint32_t));
   in_steps(0, count, [=]<std::size_t... K>(std::index_sequence<K...>, std::size_t i) KEYROW_LAMBDA {
     const std::uint32_t numbers[] = {items[i + K].number...};
     const std::uint32_t ranks[] = {rank_of(numbers[K])...};
