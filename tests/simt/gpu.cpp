@@ -170,6 +170,7 @@ class Emulator final : public keyrow::cuda::Driver {
   void enqueue(Stream stream, std::function<void()> job) {
     const std::scoped_lock alone(mutex_);
     queues_[{current().gpu, stream}].work.push_back(std::move(job));
+    if (ledger().eager) run_all();
   }
 
   Mark end_of(Stream stream) {

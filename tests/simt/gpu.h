@@ -17,6 +17,7 @@ struct Ledger {
   std::size_t copies = 0;
   std::size_t allocations_left = std::numeric_limits<std::size_t>::max();
   bool capturing = false;
+  bool eager = false;  // Work then runs as it comes.
 };
 
 Ledger& ledger();

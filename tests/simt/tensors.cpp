@@ -1,12 +1,14 @@
 // Makes PyTorch's CPU tensors look like CUDA tensors to the bindings. Each is copied to the
-// emulator on its way in, and each result back on its way out.
+// emulator on its way in. Kernels write results straight into main memory, and so must run at once.
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <deque>
+#include <utility>
 #include <vector>
 
+#include "gpu.h"
 #include "runtime/cuda/call.h"
 
 namespace {
@@ -15,6 +17,7 @@ constexpr keyrow::Device gpu{0};
 constexpr std::size_t most_arguments = 32;
 
 DLPackExchangeAPI pytorch;
+thread_local bool next_is_result = false;
 
 std::size_t extent(const DLTensor& tensor) {
   std::int64_t elements = 1;
@@ -29,7 +32,7 @@ int upload(void* object, DLTensor* tensor) {
   if (pytorch.dltensor_from_py_object_no_sync(object, tensor) != 0) return -1;
   tensor->device = {kDLCUDA, gpu.gpu};
   const std::size_t bytes = extent(*tensor);
-  if (bytes == 0) return 0;
+  if (std::exchange(next_is_result, false) || bytes == 0) return 0;
   static auto& copies = *new std::deque<keyrow::cuda::Array<std::byte>>;
   const auto* const from = static_cast<const std::byte*>(tensor->data) + tensor->byte_offset;
   tensor->byte_offset = reinterpret_cast<std::uintptr_t>(from) % 16;  // As badly aligned as it was.
@@ -67,11 +70,16 @@ int download(DLManagedTensorVersioned* result, void** object) {
 
 }  // namespace
 
+extern "C" [[gnu::visibility("default")]] void keyrow_simt_expect_result() {
+  next_is_result = true;
+}
+
 // Takes PyTorch's table of DLPack functions, and returns one to put in its place.
 extern "C" [[gnu::visibility("default")]] const DLPackExchangeAPI* keyrow_simt_exchange(
     const DLPackExchangeAPI* real) {
   static DLPackExchangeAPI emulated;
   emulated = pytorch = *real;
+  simt::ledger().eager = true;
   emulated.dltensor_from_py_object_no_sync = upload;
   emulated.managed_tensor_to_py_object_no_sync = download;
   emulated.current_work_stream = [](DLDeviceType, std::int32_t, void** stream) {

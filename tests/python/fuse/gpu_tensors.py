@@ -25,8 +25,15 @@ def cross_to_the_emulator(module_file):
     address, text, capsule = ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object
     unwrap = ctypes.PYFUNCTYPE(address, capsule, text)(("PyCapsule_GetPointer", ctypes.pythonapi))
     wrap = ctypes.PYFUNCTYPE(capsule, address, text, address)(("PyCapsule_New", ctypes.pythonapi))
-    emulated = ctypes.CFUNCTYPE(address, address)(
-        ("keyrow_simt_exchange", ctypes.CDLL(module_file))
-    )
+    module = ctypes.CDLL(module_file)
+    emulated = ctypes.CFUNCTYPE(address, address)(("keyrow_simt_exchange", module))
     real = unwrap(torch.Tensor.__dlpack_c_exchange_api__, NAME)
     torch.Tensor.__dlpack_c_exchange_api__ = wrap(emulated(real), NAME, None)
+
+    def empty(*arguments, device=None, real=torch.empty, **options):
+        if isinstance(device, int):  # keyrow asks for a result on the GPU of this number.
+            module.keyrow_simt_expect_result()
+            device = "cpu"
+        return real(*arguments, device=device, **options)
+
+    torch.empty = empty
