@@ -10,7 +10,7 @@ using namespace keyrow::reg;
 int main() {
   constexpr std::size_t frames = 333;
   std::vector<std::int16_t> samples(2 * frames);
-  std::ranges::iota(samples, 0);
+  std::iota(samples.begin(), samples.end(), 0);  // NOLINT(modernize-use-ranges): this is C++20.
   std::vector<std::int16_t> channels(2 * frames);
 
   const auto in = make_tensor(samples.data(), make_layout(make_shape(2 * frames)));

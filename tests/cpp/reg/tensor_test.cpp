@@ -12,7 +12,7 @@ using namespace keyrow::reg::ascend;
 
 std::vector<float> counting(std::size_t count, float first = 0) {
   std::vector<float> values(count);
-  std::ranges::iota(values, first);
+  std::ranges::generate(values, [&] { return first++; });
   return values;
 }
 
