@@ -193,7 +193,8 @@ FORMAT_1_NAMES = (
 
 NOT_EXPORTABLE = (
     "A keyrow table cannot be exported or traced, because a graph cannot hold its rows. "
-    "Export the model with keyrow.serve.export, or speed it up with torch.compile."
+    "keyrow.serve.export is not released yet, so save the table and export the dense part alone. "
+    "To speed the model up, use torch.compile."
 )
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 
