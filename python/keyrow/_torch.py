@@ -174,6 +174,12 @@ def timeout_of(group: Any) -> timedelta:
     return timeout
 
 
+def ddp_options_of(strategy: Any) -> dict[str, Any]:
+    """Return what Lightning's DDPStrategy would pass to DistributedDataParallel."""
+    options: dict[str, Any] = strategy._ddp_kwargs
+    return options
+
+
 FORMAT_1_NAMES = (
     *("pathlib.PosixPath", "pathlib._local.PosixPath"),
     *("torch.Size", "torch.serialization._get_layout"),

@@ -42,7 +42,7 @@ struct Target {
 
 // A long segment is summed in runs of this length, and then the runs in order. That keeps rounding
 // errors small for a hot key, and lets a GPU sum its runs side by side.
-inline constexpr std::uint32_t run_length = 64;
+inline constexpr std::uint32_t run_length = 256;
 
 // Segment s is the entries starts[s] up to starts[s + 1], and entry i is row rows[i] of the source.
 // Bags have this form, and so do the gradients of a repeated key.

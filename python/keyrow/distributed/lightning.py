@@ -9,6 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 from torch.nn.parallel import DistributedDataParallel
 
+from keyrow import _torch
 from keyrow.distributed._checkpoint import load, save
 from keyrow.distributed._parallelize import (
     ExchangeDtype,
@@ -47,7 +48,7 @@ class ShardedStrategy(DDPStrategy):
             shard_tables(self._module, None, self._exchange_dtype)
 
     def _setup_model(self, model: torch.nn.Module) -> Any:
-        options = {"device_ids": self.determine_ddp_device_ids(), **self._ddp_kwargs}
+        options = {"device_ids": self.determine_ddp_device_ids(), **_torch.ddp_options_of(self)}
         return replicate_dense(model, None, options)
 
     def _register_ddp_hooks(self) -> None:
