@@ -77,6 +77,7 @@ bench-cores: install
 
 bench-scaling: install
 	python bench/scaling.py $(ARGS)
+	python bench/folders.py
 
 bench-phases: contenders
 	cmake --build $(BUILD) --target phase_bench

@@ -1,9 +1,8 @@
-"""The click model's samples a second on one rank and on two, and the bytes that a rank sends."""
+"""The click model's samples a second on one rank and on two, beside its dense part's alone."""
 
 import argparse
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,14 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 EXAMPLE = Path(__file__).parents[1] / "examples/clicks.py"
+DENSE = Path(__file__).with_name("dense_clicks.py")
 FEATURES, IDS, BATCH, DIM = 26, 1 << 16, 2048, 16
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def samples_a_second(launcher: list[str], file: Path) -> float:
+def samples_a_second(command: list[str]) -> float:
     done = subprocess.run(
-        [*launcher, str(EXAMPLE), str(file), f"--batch={BATCH}", f"--dim={DIM}"],
+        command,
         env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
@@ -37,11 +37,23 @@ def main(rounds: int, rows: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "clicks.parquet")
         pyarrow.parquet.write_table(pa.table(columns), file)
-        launchers = ([sys.executable], TORCHRUN + LOOPBACK)
-        runs = [[samples_a_second(each, file) for each in launchers] for _ in range(rounds)]
-    one, two = map(statistics.median, zip(*runs, strict=True))
-    ratios = ", ".join(f"{b / a:.2f}" for a, b in runs)
-    print(f"samples a second: {one:,.0f} on 1 rank, {two:,.0f} on 2: {two / one:.2f}x ({ratios})")
+        scripts = {
+            "keyrow": [EXAMPLE, file, f"--batch={BATCH}", f"--dim={DIM}"],
+            "the dense part under plain DDP": [DENSE, FEATURES, DIM, BATCH, rows // BATCH],
+        }
+        commands = [
+            [*launcher, *map(str, script)]
+            for script in scripts.values()
+            for launcher in ([sys.executable], TORCHRUN + LOOPBACK)
+        ]
+        rates = np.reshape(
+            [list(map(samples_a_second, commands)) for _ in range(rounds)], (-1, 2, 2)
+        )
+    for name, runs in zip(scripts, rates.swapaxes(0, 1), strict=True):
+        one, two = np.median(runs, axis=0)
+        ratios = ", ".join(f"{b / a:.2f}" for a, b in runs)
+        print(f"{name}: {one:,.0f} samples a second on 1 rank, {two:,.0f} on 2")
+        print(f"  which is {two / one:.2f}x; single runs gave {ratios}")
 
     # For each distinct key a request goes out, and a row and a gradient each go one way.
     # Both have the slot and DeepFM's linear weight beside the embedding.

@@ -56,7 +56,7 @@ add_library(keyrow STATIC
   table/gradient.cpp
   table/group.cpp
   table/passes.cpp
-  table/received.cpp
+  table/serving.cpp
   table/settings.cpp
   table/steps.cpp
   table/stored_state.cpp

@@ -11,11 +11,21 @@ namespace keyrow {
 // number of ranks each needs only the few old shards that overlap its range.
 std::size_t owner_of(Key key, std::size_t ranks);
 
+// Where the messages of these tables are made: on their device, or on the CPU if they have several.
+// Messages that come back may be there or in main memory.
+Device exchange_device(std::span<const Table* const> tables);
+
 // What a rank gives to an all-to-all: 32-bit words, with a part for each rank in turn.
 struct Message {
-  Buffer<float> words;
+  std::span<float> words;
+  std::shared_ptr<void> owner;
   std::vector<std::size_t> sent;      // The size of each part,
   std::vector<std::size_t> received;  // and of each that will come back.
+};
+
+struct GradientMessage {
+  Buffer<float> heads;  // In main memory, with equal parts for the ranks. They describe `rows`.
+  Message rows;
 };
 
 // One rank's side of a forward and a backward pass. Each query's table is this rank's shard. The
@@ -47,18 +57,20 @@ class Exchange {
   // each query's place among the tables there. `received` stays empty, because other ranks may have
   // gradients for other tables or none. The queries' tables and probes are ignored, and the
   // gradients of weights are written here.
-  [[nodiscard]] Message gradients(std::span<const Backward> queries,
-                                  std::span<const std::uint32_t> numbers) const;
+  [[nodiscard]] GradientMessage gradients(std::span<const Backward> queries,
+                                          std::span<const std::uint32_t> numbers) const;
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
 
-// Takes any parts of Exchange::gradients, end to end. They name slots, so the owner keeps nothing
-// from the forward pass. A table has a gradient, on all ranks, if any rank had one for it.
+// Takes any parts of Exchange::gradients, end to end, with heads and rows in one order. They name
+// slots, so the owner keeps nothing from the forward pass. A table has a gradient, on all ranks, if
+// any rank had one for it.
 std::vector<std::optional<Gradient>> receive_gradients(std::span<const Table* const> tables,
-                                                       std::span<const float> words,
+                                                       std::span<const float> heads,
+                                                       std::span<const float> rows,
                                                        Dtype sent_as = Dtype::float32);
 
 }  // namespace keyrow

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 
 #include "arrays.h"
@@ -42,6 +43,10 @@ class Pass {
        const nb::list& features, bool concat, bool training, std::size_t ranks, nb::handle sent_as)
       : sharded_(ranks != 0), tables_(tables), places_(tables.size()), features_(tables.size()) {
     group_by_table(modes, inserts);
+    if (sharded_) {
+      exchange_device_ = exchange_device(std::ranges::to<std::vector<const Table*>>(
+          std::views::transform(queries_, &Query::table)));
+    }
     for (std::size_t f = 0; f < places_.size(); ++f) take(features[f], places_[f], concat);
     for (Result& result : results_) result.memory = {result.kind, result.shape};
     for (const Place& place : places_) {
@@ -77,30 +82,30 @@ class Pass {
   // all_to_all(message, sent, received) the number of elements for and from each rank.
   nb::list exchange_forward(nb::handle swap_counts, nb::handle all_to_all) {
     Exchange& exchange = exchange_.value();
-    const auto swapped = [&](Message message) {
-      return all_to_all(flat(std::move(message.words)), message.sent, message.received);
+    const auto swapped = [&](const Message& message) {
+      return all_to_all(as_tensor(message), message.sent, message.received);
     };
     const nb::object counts = swap_counts(flat(exchange.counts()));
     const auto served = Input<std::int64_t>(counts, "counts").span();
     const nb::object requests = swapped(without_gil([&] { return exchange.requests(served); }));
-    const auto keys = Input<float>(requests, "requests").span();
+    const auto keys = Input<float>(requests, "requests", exchange_device_).span();
     const nb::object rows = swapped(without_gil([&] { return exchange.serve(keys); }));
-    const auto floats = Input<float>(rows, "rows").span();
+    const auto floats = Input<float>(rows, "rows", exchange_device_).span();
     without_gil([&] { exchange.read(floats); });
     return results();
   }
 
-  // `numbers` has one for each feature's table. Returns the message, the size of each rank's part,
-  // and the list of backward() with None for the tables.
+  // `numbers` has one for each feature's table. Returns the heads, the rows, the size of each
+  // rank's part of those, and the list of backward() with None for the tables.
   nb::tuple exchange_backward(const nb::list& grads, const nb::tuple& wanted,
                               const std::vector<std::uint32_t>& numbers) const {
     const Backwards asked = backwards(grads, wanted);
     std::vector<std::uint32_t> by_query(queries_.size());
     for (std::size_t f = 0; f < places_.size(); ++f) by_query[places_[f].query] = numbers.at(f);
-    Message message =
+    auto [heads, rows] =
         without_gil([&] { return exchange_.value().gradients(asked.queries, by_query); });
     return nb::make_tuple(
-        flat(std::move(message.words)), message.sent,
+        flat(std::move(heads)), as_tensor(rows), rows.sent,
         answer(std::vector<std::optional<Gradient>>(queries_.size()), asked, wanted));
   }
 
@@ -266,18 +271,30 @@ class Pass {
         [](std::size_t sum, const Feature& earlier) { return sum + earlier.keys.size(); });
   }
 
-  // Where a query's arrays may be, beside the CPU. Messages between shards are made on the CPU.
+  // Where a query's arrays may be, beside the CPU.
   [[nodiscard]] Device device_of(const Query& query) const {
-    return sharded_ ? Device{} : query.table->device();
+    return sharded_ ? exchange_device_ : query.table->device();
   }
 
   template <class T>
   nb::object flat(Buffer<T> buffer) const {
     const Shape shape{buffer.size()};
-    return kind_.wrap(std::move(buffer), shape);
+    return kind_on({}).wrap(std::move(buffer), shape);
+  }
+
+  [[nodiscard]] nb::object as_tensor(const Message& message) const {
+    return kind_on(exchange_device_)
+        .wrap(message.words.data(), nb::dtype<float>(), {message.words.size()}, message.owner);
+  }
+
+  [[nodiscard]] Kind kind_on(Device device) const {
+    Kind kind = kind_;
+    kind.device = device;
+    return kind;
   }
 
   bool sharded_;
+  Device exchange_device_;
   nb::list tables_;  // Kept alive for the backward pass.
   Kind kind_;
   std::vector<Place> places_;
@@ -306,10 +323,12 @@ nb::object ready_feature(nb::handle value, bool pooled, nb::handle type) {
 }
 
 std::vector<std::optional<Gradient>> received(const std::vector<const Table*>& tables,
-                                              nb::handle message, nb::handle sent_as) {
+                                              nb::handle head_array, nb::handle row_array,
+                                              nb::handle sent_as) {
   const Dtype dtype = to_dtype(sent_as);
-  const auto words = Input<float>(message, "message").span();
-  return without_gil([&] { return receive_gradients(tables, words, dtype); });
+  const auto heads = Input<float>(head_array, "heads").span();
+  const auto rows = Input<float>(row_array, "rows", exchange_device(tables)).span();
+  return without_gil([&] { return receive_gradients(tables, heads, rows, dtype); });
 }
 
 nb::object owners(nb::handle key_array, std::size_t ranks) {
@@ -330,7 +349,7 @@ void bind_pass(nb::module_& module) {
       .def("exchange_forward", &Pass::exchange_forward)
       .def("exchange_backward", &Pass::exchange_backward);
   module.def("ready_feature", ready_feature, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("receive_gradients", received, nb::arg().none(), nb::arg(), nb::arg());
+  module.def("receive_gradients", received, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   module.def("owners", owners);
 }
 

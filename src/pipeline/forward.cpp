@@ -17,6 +17,7 @@ void forward(Queue& queue, std::span<const Forward> tables) {
     lookups.push_back({query, store->options.padding_key.has_value(), record});
   }
   take_in(queue, lookups, checks);
+  place_outputs(queue, lookups);
 
   for (const auto& [table, lookup] : std::views::zip(tables, lookups)) {
     const Probe::Record& record = *table.record;

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "pipeline/operands.h"
+#include "pipeline/routing.h"
 #include "table/policy.h"
 
 namespace keyrow {
@@ -343,6 +344,8 @@ struct AppendTerms {
 // A loop with address(i) tells a CPU what to fetch ahead.
 using Loop = std::variant<Admit, Create, Repeat, Release, Recount, FlagExpired, Describe, Mark,
                           SkipChanged, FollowDefault, FlagPresent, FlagAnyFreed, ListLasts,
-                          CopyKeys, TakeOffsets, MeasureBags, NameBags, KeepWeights, AppendTerms>;
+                          CopyKeys, TakeOffsets, MeasureBags, NameBags, KeepWeights, AppendTerms,
+                          CopyWords, FindNothing, NameOwners, ListOwners, PackRequests,
+                          UnpackRequests, ForgetAbsent, PlaceSlots, TakeSlots>;
 
 }  // namespace keyrow

@@ -76,11 +76,9 @@ void take_in(Queue& queue, std::span<Lookup> lookups, Checks& checks) {
       const auto features = lookup.query->features;
       measure(*lookup.query, record);
       record.slots = take_for<Slot>(queue, record, record.keys);
-      lookup.outputs = queue.host().allocate_object<Target>(features.size());
       Key* const joined = queue.take<Key>(features.size() > 1 ? record.keys : 0);
       lookup.keys = joined;
-      for (auto&& [feature, bags, out] :
-           std::views::zip(features, record.features, std::span(lookup.outputs, features.size()))) {
+      for (auto&& [feature, bags] : std::views::zip(features, record.features)) {
         const Key* const keys = queue.input(feature.keys);
         if (features.size() == 1) lookup.keys = keys;
         if (joined != nullptr) add(CopyKeys{{bags.keys}, keys, joined + bags.first_key});
@@ -88,13 +86,23 @@ void take_in(Queue& queue, std::span<Lookup> lookups, Checks& checks) {
           bags.starts = take_for<std::uint32_t>(queue, record, bags.rows + 1);
           add(take_offsets(feature, bags));
         }
-        const auto [data, stride] =
-            queue.output({feature.out.data, feature.out.stride * sizeof(float)},
-                         feature.out.data != nullptr ? bags.rows : 0, record.dim * sizeof(float));
-        out = {data, stride / sizeof(float)};
       }
     }
   });
+}
+
+void place_outputs(Queue& queue, std::span<Lookup> lookups) {
+  for (Lookup& lookup : lookups) {
+    Target* next = lookup.outputs =
+        queue.host().allocate_object<Target>(lookup.query->features.size());
+    for (const Feature& feature : lookup.query->features) {
+      const Output& out = feature.out;
+      const auto [data, stride] =
+          queue.output({out.data, out.stride * sizeof(float)}, out.data != nullptr ? out.rows : 0,
+                       lookup.record->dim * sizeof(float));
+      *next++ = {data, stride / sizeof(float)};
+    }
+  }
 }
 
 void read(Queue& queue, std::span<const Lookup> lookups) {

@@ -50,6 +50,9 @@ struct Lookup {
 // The queries have passed check_query. Offsets on the device take one of `checks`.
 void take_in(Queue& queue, std::span<Lookup> lookups, Checks& checks);
 
+// It belongs to the queue that reads.
+void place_outputs(Queue& queue, std::span<Lookup> lookups);
+
 void read(Queue& queue, std::span<const Lookup> lookups);
 
 }  // namespace pipeline

@@ -121,8 +121,9 @@ class Parts(torch.nn.Module):
         self.scale = torch.nn.Parameter(torch.ones(3))
 
     def forward(self, ids, features):
-        rows = [*self.many(dict.fromkeys(features, ids)).values()]
-        rows += [module(ids).sum(1) for module in (self.left, self.right, self.tied)]
+        many = keyrow.distributed.start_lookup(self.many, dict.fromkeys(features, ids))
+        rows = [module(ids).sum(1) for module in (self.left, self.right, self.tied)]
+        rows = [*many().values(), *rows]
         return [(x * self.scale).sin().sum(1) for x in rows], self.scale.sum()
 
 
@@ -222,6 +223,23 @@ def exchanges_16_bits(folder, rank, ranks):
         expected = first - (grads / ranks).to(dtype).float()
         assert own.any()
         assert torch.equal(module.table.lookup(keys[own]), expected[own])
+
+
+def overlaps(folder, rank, ranks):
+    """The last rank joins the lookup only once the first has gone on with other work."""
+    module = keyrow.nn.Embedding(2, seed=0)
+    expected = copy.deepcopy(module)(UNIVERSE).detach()
+    keyrow.distributed.parallelize(module)
+    if rank == ranks - 1:
+        dist.barrier()
+    with torch.no_grad():
+        rows = keyrow.distributed.start_lookup(module, UNIVERSE)
+    if rank != ranks - 1:
+        dist.barrier()
+    assert torch.equal(rows(), expected)
+    assert not rows().requires_grad
+    with pytest.raises(TypeError, match="integer"):
+        keyrow.distributed.start_lookup(module, torch.ones(1))()
 
 
 def splits_max_rows(folder, rank, ranks):

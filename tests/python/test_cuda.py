@@ -136,6 +136,24 @@ def test_a_large_table_keeps_its_rows_as_it_grows_in_small_steps():
 
 
 @needs_gpu
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_a_shard_on_a_gpu_trains_as_its_twin(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    twin = Model()
+    model = copy.deepcopy(twin).cuda()
+    torch.distributed.init_process_group(backend, f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        parallel = keyrow.distributed.parallelize(model)
+        torch.testing.assert_close(train(model, "cuda", parallel), train(twin, "cpu"))
+        ids = torch.arange(50)
+        rows = keyrow.distributed.start_lookup(model.one, ids.cuda())
+        torch.testing.assert_close(rows().cpu(), twin.one(ids))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@needs_gpu
 def test_results_come_back_where_the_keys_are():
     table = keyrow.Table(4, device="cuda")
     assert table.device == "cuda:0"

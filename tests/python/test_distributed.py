@@ -21,6 +21,7 @@ SCENARIOS = {
         "disagrees",
         "finishes_uneven_data",
         "exchanges_16_bits",
+        "overlaps",
         "splits_max_rows",
         "refuses",
         "dies_in_a_save",

@@ -16,7 +16,7 @@ from keyrow._table import LOADED, Table
 from keyrow.nn._handle import Handle, dense
 from keyrow.nn._module import TableModule
 from keyrow.nn._returning import expect_gradients
-from keyrow.nn._shard import Call, Shard
+from keyrow.nn._shard import Call, Shard, exchange_device
 
 Batch = TypeVar("Batch")
 ExchangeDtype = Literal["float32", "bfloat16", "float16"]
@@ -62,7 +62,11 @@ def shard_tables(model: torch.nn.Module, process_group: Any, exchange_dtype: Exc
     # A table that several modules share goes by the first one's name.
     by_table = {id(m.table): (name, m) for name, m in reversed(table_modules(model).items())}
     modules = dict(sorted(by_table.values(), key=lambda pair: pair[0]))
-    shard = _new_shard(process_group or dist.group.WORLD, sent_as)
+    shard = _new_shard(
+        process_group or dist.group.WORLD,
+        sent_as,
+        exchange_device(m.handle for m in modules.values()),
+    )
     _check(modules, shard)
     for number, (name, module) in enumerate(modules.items()):
         _keep_share(module.table, shard)
@@ -127,16 +131,19 @@ def table_modules(model: torch.nn.Module) -> dict[str, TableModule]:
     return {name: m for name, m in model.named_modules() if isinstance(m, TableModule)}
 
 
-def _new_shard(parent: Any, sent_as: str) -> Shard:
-    # Tables have a group of their own, so their messages need no order among DDP's. It is Gloo's
-    # whatever the parent's back end, because those messages are in main memory.
-    timeout = _torch.timeout_of(parent)
+def _new_shard(parent: Any, sent_as: str, device: torch.device) -> Shard:
+    # Tables have groups of their own, so their messages need no order among DDP's.
     ranks = dist.get_process_group_ranks(parent)
     some = parent is not dist.group.WORLD
-    group: Any = dist.new_group(ranks, timeout, backend="gloo", use_local_synchronization=some)
-    firsts = [sent_as]
-    dist.broadcast_object_list(firsts, group=group, group_src=0)
-    return Shard(dist.get_rank(group), len(ranks), group, firsts[0])
+    new_group: Any = partial(
+        dist.new_group, ranks, _torch.timeout_of(parent), use_local_synchronization=some
+    )
+    group = new_group(backend="gloo")
+    everyones: list[Any] = [None] * len(ranks)
+    dist.all_gather_object(everyones, (sent_as, device.type), group)
+    on_gpus = "nccl" in dist.get_backend_config(parent) and all(t == "cuda" for _, t in everyones)
+    nccl = (new_group(backend="nccl"), device) if on_gpus else None
+    return Shard(dist.get_rank(group), len(ranks), group, nccl, everyones[0][0])
 
 
 def _check(modules: dict[str, TableModule], shard: Shard) -> None:

@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from keyrow import _core
+from keyrow.nn._background import catch_up
 from keyrow.nn._features import Feature
 from keyrow.nn._handle import Handle, deliver
 from keyrow.nn._replay import inserting
-from keyrow.nn._returning import send
+from keyrow.nn._returning import Message, send
 from keyrow.nn._shard import Call
 
 
@@ -38,6 +39,8 @@ class Pass:
             if handle.table._shard is not shard:
                 raise RuntimeError("Some of these tables are sharded and some not: shard them all")
             tables.append(handle.table._native)
+        if shard:
+            catch_up()
         inserts = inserting(self.handles, trains, features)
         ranks, sent_as = (shard.ranks, shard.sent_as) if shard else (0, "")
         native = _core.Pass(tables, modes, inserts, features, concat, bool(wanted), ranks, sent_as)
@@ -63,10 +66,10 @@ class Pass:
         grads = [grad if grad is None else grad.resolve_neg() for grad in grads]
         if not self._shard:
             return self._native.backward(grads, wanted)
-        message, sizes, gradients = self._native.exchange_backward(grads, wanted, self._numbers())
-        return (
-            send(self._shard, self.handles, message.split(sizes)) + gradients[len(self.handles) :]
-        )
+        numbers = self._numbers()
+        heads, rows, sizes, gradients = self._native.exchange_backward(grads, wanted, numbers)
+        message = Message(heads.tensor_split(len(sizes)), rows.split(sizes))
+        return send(self._shard, self.handles, message) + gradients[len(self.handles) :]
 
     def backward(
         self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], wanted: tuple[bool, ...]

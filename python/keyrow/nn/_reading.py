@@ -16,6 +16,7 @@ from keyrow.nn._handle import Handle
 from keyrow.nn._module import TableModule
 from keyrow.nn._pass import Pass
 from keyrow.nn._replicas import REPLICATED
+from keyrow.nn._shard import exchange_device
 
 _REPLACED = (
     "A plain tensor has taken the place of a keyrow table's handle, and it holds no rows. Give "
@@ -79,9 +80,11 @@ def _read(
 def _moved(handles: list[Handle], features: list[Feature], concat: bool) -> list[Feature]:
     if concat and any(handle.device != handles[0].device for handle in handles):
         raise ValueError("concat needs all tables on one device")
-    cpu = torch.device("cpu")  # Messages between shards are made there.
+    if handles[0].table._shard:
+        device = exchange_device(handles)
+        return [moved(feature, device) for feature in features]
     return [
-        moved(feature, cpu if handle.table._shard else handle.device) if handle.is_cuda else feature
+        moved(feature, handle.device) if handle.is_cuda else feature
         for handle, feature in zip(handles, features, strict=True)
     ]
 

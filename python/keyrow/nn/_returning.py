@@ -6,39 +6,50 @@ therefore only leaves its message, and the ranks swap all of them when the backw
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from keyrow import _core, _torch
 from keyrow.nn._gradient import TableGradient, require_zero
 from keyrow.nn._handle import Handle
-from keyrow.nn._shard import Call, Shard
+from keyrow.nn._shard import Call, Shard, exchange_device
 
 # Autograd holds each until its backward pass ends or fails.
 _outboxes: "weakref.WeakValueDictionary[tuple[Shard, int], _Outbox]" = weakref.WeakValueDictionary()
 
 
+class Message(NamedTuple):
+    """One node's gradients, with a part for each rank."""
+
+    heads: Sequence[Tensor]
+    rows: Sequence[Tensor]
+
+
 class _Outbox:
-    """The messages of one backward pass, each split by rank."""
+    """The messages of one backward pass."""
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
-        self.messages: list[Sequence[Tensor]] = []
+        self.messages: list[Message] = []
 
     def swap(self, call: Call, last: bool) -> tuple[list[Any], bool]:
         """Return each table's gradient or None, and whether this was the last swap of all ranks."""
         shard, messages, self.messages = self.shard, self.messages, []
-        sent = [sum(len(parts[rank]) for parts in messages) for rank in range(shard.ranks)]
-        parts = [parts[rank] for rank in range(shard.ranks) for parts in messages]
-        answers = shard.meet(call, torch.tensor([(size, last) for size in sent], device="cpu"))
-        received, lasts = answers.T.tolist()
-        message = torch.cat(parts) if parts else torch.empty(0, dtype=torch.float32, device="cpu")
-        tables = [None if h is None else h.table._native for h in _handles(shard)]
-        message = shard.all_to_all(message, sent, received)
-        gradients = _core.receive_gradients(tables, message, shard.sent_as)
-        return gradients, all(lasts)
+        handles = _handles(shard)
+        with _torch.plain_tensors():
+            device = exchange_device(handles)
+        heads, heads_sent = _by_rank([m.heads for m in messages], shard.ranks, torch.device("cpu"))
+        rows, rows_sent = _by_rank([m.rows for m in messages], shard.ranks, device)
+        sizes = torch.tensor([heads_sent, rows_sent, [last] * shard.ranks], device="cpu")
+        heads_received, rows_received, lasts = shard.meet(call, sizes.T).T.tolist()
+        theirs = heads.new_empty(sum(heads_received))
+        dist.all_to_all_single(theirs, heads, heads_received, heads_sent, shard.group)
+        rows = shard.all_to_all(rows, rows_sent, rows_received)
+        tables = [None if handle is None else handle.table._native for handle in handles]
+        return _core.receive_gradients(tables, theirs, rows, shard.sent_as), all(lasts)
 
     def finish(self) -> None:
         done = False
@@ -56,17 +67,17 @@ def expect_gradients(shard: Shard) -> _Outbox:
     return outbox
 
 
-def send(shard: Shard, handles: Sequence[Handle], parts: Sequence[Tensor]) -> list[Any]:
+def send(shard: Shard, handles: Sequence[Handle], message: Message) -> list[Any]:
     """Send a node's message, and return the gradient that autograd is to give each handle."""
     numbers = tuple(handle.table._number for handle in handles)
     if _torch.fills_every_grad():
         outbox, call = expect_gradients(shard), Call("a backward pass")
-        outbox.messages.append(parts)
+        outbox.messages.append(message)
         if not torch.is_anomaly_enabled() and not any(map(_torch.has_hooks, handles)):
             return [None] * len(handles)
     else:  # Only these handles can take a gradient, so all ranks must be at this node.
         outbox, call = _Outbox(shard), Call("the gradient of chosen inputs", numbers)
-        outbox.messages.append(parts)
+        outbox.messages.append(message)
     gradients, _ = outbox.swap(call, last=False)
     own = []
     for number in numbers:
@@ -74,6 +85,15 @@ def send(shard: Shard, handles: Sequence[Handle], parts: Sequence[Tensor]) -> li
         gradients[number] = None
     _accumulate(shard, gradients)
     return own
+
+
+def _by_rank(
+    messages: Sequence[Sequence[Tensor]], ranks: int, device: torch.device
+) -> tuple[Tensor, list[int]]:
+    """Join the messages' parts for each rank in turn, and return the size of each rank's."""
+    parts = [message[rank].to(device) for rank in range(ranks) for message in messages]
+    joined = torch.cat(parts) if parts else torch.empty(0, dtype=torch.float32, device=device)
+    return joined, [sum(len(message[rank]) for message in messages) for rank in range(ranks)]
 
 
 def _handles(shard: Shard) -> list[Handle | None]:

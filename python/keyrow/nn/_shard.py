@@ -1,7 +1,7 @@
 """One rank's share of a table, and the messages between the ranks."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,9 @@ from torch import Tensor
 
 from keyrow import _core
 from keyrow._rows import Entries
+from keyrow.nn import _background
 
+_CPU = torch.device("cpu")
 _dense_only = ContextVar("dense_only", default=False)
 _PER_ROW = ("keys", "values", "state", "counters", "last_use", "filter_flags", "exported")
 _PER_WAITING_KEY = ("waiting_keys", "waiting_counters", "waiting_last_use")
@@ -35,6 +37,9 @@ class Shard:
     rank: int
     ranks: int
     group: Any = None
+    """A Gloo group, for all that is in main memory."""
+    nccl: tuple[Any, torch.device] | None = None
+    """The group and the GPU that keys, rows and gradients take instead, if all ranks have one."""
     sent_as: str = "float32"
     """The dtype in which rows and gradients travel."""
     handles: dict[str, Callable[[], Any]] = field(default_factory=dict)
@@ -59,8 +64,9 @@ class Shard:
         Each collective call starts here. Its message has one size whatever the call, because
         messages of different sizes would abort the process.
         """
+        _background.catch_up()
         count = 0 if words is None else words.shape[1]
-        width = 1 + max(len(self.handles), 2)
+        width = 1 + max(len(self.handles), 3)
         mine = torch.full((self.ranks, width), zlib.crc32(repr(call).encode()), device="cpu")
         if words is not None:
             mine[:, 1 : 1 + count] = words
@@ -94,9 +100,17 @@ class Shard:
         return torch.cat(parts).to(rows.device)
 
     def all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        answer = message.new_empty(sum(received))
-        dist.all_to_all_single(answer, message, received, sent, self.group)
-        return answer
+        """Return what the ranks sent, on the message's device."""
+        group, device = self.nccl or (self.group, _CPU)
+        answer = torch.empty(sum(received), dtype=message.dtype, device=device)
+        dist.all_to_all_single(answer, message.to(device), received, sent, group)
+        return answer.to(message.device)
+
+
+def exchange_device(handles: Iterable[Tensor | None]) -> torch.device:
+    """Return where the messages of these tables are made."""
+    devices = {handle.device for handle in handles if handle is not None}
+    return devices.pop() if len(devices) == 1 else _CPU
 
 
 def _take(entries: Entries, names: Sequence[str], which: Any) -> Entries:

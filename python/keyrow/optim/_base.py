@@ -13,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 from keyrow import _core, _torch
 from keyrow._settings import Optimizer
 from keyrow._table import LOADED, Table
+from keyrow.nn._background import catch_up
 from keyrow.nn._gradient import TableGradient
 from keyrow.nn._handle import Handle
 from keyrow.nn._replicas import refuse_replicas
@@ -87,6 +88,7 @@ class TableOptimizer(torch.optim.Optimizer):
 
         if new:
             refuse_replicas(new)
+        catch_up()
         _core.step(groups)
         for handle in new:
             self._claim(handle, handle.table)
