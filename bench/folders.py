@@ -26,13 +26,19 @@ def resident(name: str) -> int:
     return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def main(folder: Path) -> None:
-    models = {tables: model_of(tables, 10_000) for tables in (20, 200)}
+def compare_counts(folder: Path, rows: int) -> None:
+    models = {tables: model_of(tables, rows) for tables in (20, 200)}
     for call in (keyrow.distributed.save, keyrow.distributed.load):
         runs = {str(n): partial(call, folder / str(n), model) for n, model in models.items()}
-        few, many = (times["median"] for times in race(runs, lambda: None, 5).values())
-        print(f"{call.__name__}: {few:.0f} ms for 20 tables, {many:.0f} for 200: {many / few:.1f}x")
+        few, many = (times["median"] for times in race(runs, lambda: None, 9).values())
+        print(
+            f"{call.__name__}, {rows} rows a table: {few:.0f} ms for 20, {many / few:.1f}x for 200"
+        )
 
+
+def main(folder: Path) -> None:
+    for rows in (100, 1000, 10_000):
+        compare_counts(folder, rows)
     large, empty = model_of(1, 2_000_000), model_of(1, 0)
     for call, model in ((keyrow.distributed.save, large), (keyrow.distributed.load, empty)):
         Path("/proc/self/clear_refs").write_text("5")  # The peak starts afresh.
