@@ -10,7 +10,7 @@ from keyrow.nn._background import catch_up
 from keyrow.nn._features import Feature
 from keyrow.nn._handle import Handle, deliver
 from keyrow.nn._replay import inserting
-from keyrow.nn._returning import Message, send
+from keyrow.nn._returning import Message, Parts, send
 from keyrow.nn._shard import Call
 
 
@@ -68,7 +68,7 @@ class Pass:
             return self._native.backward(grads, wanted)
         numbers = self._numbers()
         heads, rows, sizes, gradients = self._native.exchange_backward(grads, wanted, numbers)
-        message = Message(heads.tensor_split(len(sizes)), rows.split(sizes))
+        message = Message(Parts(heads, [len(heads) // len(sizes)] * len(sizes)), Parts(rows, sizes))
         return send(self._shard, self.handles, message) + gradients[len(self.handles) :]
 
     def backward(

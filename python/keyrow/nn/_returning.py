@@ -21,11 +21,18 @@ from keyrow.nn._shard import Call, Shard, exchange_device
 _outboxes: "weakref.WeakValueDictionary[tuple[Shard, int], _Outbox]" = weakref.WeakValueDictionary()
 
 
-class Message(NamedTuple):
-    """One node's gradients, with a part for each rank."""
+class Parts(NamedTuple):
+    """Words with a part for each rank in turn."""
 
-    heads: Sequence[Tensor]
-    rows: Sequence[Tensor]
+    words: Tensor
+    sizes: list[int]
+
+
+class Message(NamedTuple):
+    """One node's gradients."""
+
+    heads: Parts
+    rows: Parts
 
 
 class _Outbox:
@@ -46,8 +53,11 @@ class _Outbox:
         sizes = torch.tensor([heads_sent, rows_sent, [last] * shard.ranks], device="cpu")
         heads_received, rows_received, lasts = shard.meet(call, sizes.T).T.tolist()
         theirs = heads.new_empty(sum(heads_received))
-        dist.all_to_all_single(theirs, heads, heads_received, heads_sent, shard.group)
+        sending: Any = dist.all_to_all_single(
+            theirs, heads, heads_received, heads_sent, shard.group, async_op=True
+        )
         rows = shard.all_to_all(rows, rows_sent, rows_received)
+        sending.wait()
         tables = [None if handle is None else handle.table._native for handle in handles]
         return _core.receive_gradients(tables, theirs, rows, shard.sent_as), all(lasts)
 
@@ -87,13 +97,15 @@ def send(shard: Shard, handles: Sequence[Handle], message: Message) -> list[Any]
     return own
 
 
-def _by_rank(
-    messages: Sequence[Sequence[Tensor]], ranks: int, device: torch.device
-) -> tuple[Tensor, list[int]]:
-    """Join the messages' parts for each rank in turn, and return the size of each rank's."""
-    parts = [message[rank].to(device) for rank in range(ranks) for message in messages]
-    joined = torch.cat(parts) if parts else torch.empty(0, dtype=torch.float32, device=device)
-    return joined, [sum(len(message[rank]) for message in messages) for rank in range(ranks)]
+def _by_rank(messages: Sequence[Parts], ranks: int, device: torch.device) -> Parts:
+    """Join the messages' parts for each rank."""
+    sizes = [sum(message.sizes[rank] for message in messages) for rank in range(ranks)]
+    if not messages:
+        return Parts(torch.empty(0, dtype=torch.float32, device=device), sizes)
+    if len(messages) == 1:
+        return Parts(messages[0].words.to(device), sizes)
+    split = [message.words.to(device).split(message.sizes) for message in messages]
+    return Parts(torch.cat([parts[rank] for rank in range(ranks) for parts in split]), sizes)
 
 
 def _handles(shard: Shard) -> list[Handle | None]:
