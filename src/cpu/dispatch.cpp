@@ -72,4 +72,12 @@ const Kernels& kernels() { return *chosen().kernels; }
 
 std::string_view instruction_set() { return cpu::chosen().name; }
 
+// Zen 5 gains from the longer distance, and an Intel Xeon loses up to a fifth by it.
+std::size_t lines_ahead() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("znver5")) return 192;
+#endif
+  return 96;
+}
+
 }  // namespace keyrow

@@ -17,13 +17,17 @@ struct Plan {
   std::size_t block;     // Rows that stay in the L1 cache between the phases of a two-phase kernel.
 };
 
-constexpr Plan plan_for(Operation operation, std::size_t dim) {
+// The cache lines that a core of this CPU should have on their way.
+std::size_t lines_ahead();
+
+inline Plan plan_for(Operation operation, std::size_t dim) {
+  const std::size_t ahead = lines_ahead();
   const std::size_t lines = (dim + 15) / 16;
   const std::size_t streams = operation == Operation::update ? 3 : 1;
   return {
       .dim = dim,
       .one_strip = std::has_single_bit(dim),
-      .prefetch = std::clamp<std::size_t>(192 / (lines * streams), 2, 96),
+      .prefetch = std::clamp<std::size_t>(ahead / (lines * streams), 2, ahead / 2),
       .block = std::max<std::size_t>((operation == Operation::update ? 2048 : 4096) / dim, 1),
   };
 }

@@ -27,10 +27,9 @@ template <class KeyAt, class Visit>
 KEYROW_INLINE void each_home(const Buckets& buckets, std::size_t count, const KeyAt& key_at,
                              const Visit& visit) {
   std::size_t homes[block];
-  const auto fetch = [&](std::size_t i) KEYROW_LAMBDA {
-    homes[i] = buckets.home(key_at(i));
-    __builtin_prefetch(&buckets.at[homes[i]]);
-  };
+  for (std::size_t i = 0; i < count; ++i) homes[i] = buckets.home(key_at(i));  // It vectorizes.
+  const auto fetch = [&](std::size_t i)
+                         KEYROW_LAMBDA { __builtin_prefetch(&buckets.at[homes[i]]); };
   std::size_t i = 0;
   for (; i < std::min(count, ahead); ++i) fetch(i);
   for (i = 0; i + ahead < count; ++i) {
