@@ -57,13 +57,21 @@ def from_shards(model, optimizers):
     return model, optimizers
 
 
+def from_shards_of_format_2(model, optimizers):
+    """Two ranks loaded the earlier shards, and saved these."""
+    keyrow.distributed.load(KEPT.parent / "sharded-format2", model, optimizers)
+    return model, optimizers
+
+
 def from_pickle(*_):
     return torch.load(KEPT / "pickle.pt", weights_only=False)
 
 
-@pytest.mark.parametrize("load", [from_state_dicts, from_shards, from_pickle])
+@pytest.mark.parametrize(
+    "load", [from_state_dicts, from_shards, from_shards_of_format_2, from_pickle]
+)
 def test_a_stored_run_resumes(load):
-    expected = torch.load(KEPT / ("sharded.pt" if load is from_shards else "alone.pt"))
+    expected = torch.load(KEPT / ("sharded.pt" if "shards" in load.__name__ else "alone.pt"))
     torch.testing.assert_close(train(*load(*build()), range(3, 6)), expected, atol=1e-5, rtol=0)
 
 
