@@ -195,7 +195,7 @@ std::vector<std::optional<Gradient>> receive_gradients(std::span<const Table* co
         if (tables[head.table] == nullptr) fail("table must not be null");
         const RowsPart part{head.count, tables[head.table]->dim(), sent_as};
         const float* const sent = next(rows, padded(part.end()));
-        float* const wide =
+        auto* const wide =
             scratch.take<float>(queue, sent_as != Dtype::float32 ? part.count * part.dim : 0);
         if (wide != nullptr)
           add(Copy{{part.count}, part.dim, {sent, part.dim, sent_as}, nullptr, {wide, part.dim}});
