@@ -40,9 +40,11 @@ test-sanitized: .venv/build.group
 	$(call preset,sanitized)
 	$(CTEST) --test-dir build/sanitized
 
+# Archer tells ThreadSanitizer of OpenMP's barriers.
 test-threads: .venv/build.group
 	$(call preset,threads)
-	TSAN_OPTIONS=ignore_noninstrumented_modules=1 OMP_WAIT_POLICY=passive \
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 OMP_WAIT_POLICY=passive \
+	  OMP_TOOL_LIBRARIES=/usr/lib/llvm-22/lib/libarcher.so \
 	  build/threads/tests/cpp/table_test --gtest_filter='Threads.*:Index.*Threads'
 
 FUZZ_SECONDS ?= 600

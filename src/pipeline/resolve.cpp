@@ -227,7 +227,9 @@ void close(Queue& queue, std::span<const Batch> batches) {
   evict(queue, overflows);
   follow_default_keys(queue, changed, true);
   queue.then([batches] {
-    for (const Batch& batch : batches) batch.store->clock += static_cast<unsigned>(batch.ticks());
+    for (const Batch& batch : batches) {
+      if (batch.ticks()) ++batch.store->clock;
+    }
   });
 }
 
