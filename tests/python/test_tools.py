@@ -15,7 +15,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 import transformers
 from lightning.pytorch.callbacks import WeightAveraging
-from torch import Tensor, func, nn
+from torch import func, nn
 from torch.distributed.checkpoint import state_dict as dcp_state
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import utils
@@ -25,43 +25,7 @@ from torch.utils.data import DataLoader
 
 import keyrow
 from helpers import assert_close
-
-ROWS = 200
-IDS = torch.arange(ROWS).flip(0)  # Each row, because a dense optimizer steps them all.
-
-
-class Model(lightning.LightningModule):
-    def __init__(self, library, seed=0):
-        super().__init__()
-        self.ours = library is keyrow
-        random = torch.Generator().manual_seed(seed)
-        weight = torch.randn(ROWS, 8, generator=random, device="cpu")
-        self.rows = library.nn.Embedding.from_pretrained(weight, freeze=False)
-        self.head = nn.Linear(8, 1)
-        nn.init.normal_(self.head.weight, generator=random)
-        nn.init.zeros_(self.head.bias)
-
-    def forward(self, ids=IDS):
-        return self.head(self.rows(ids)).sin().mean()
-
-    def training_step(self, batch, _):
-        return self(batch)
-
-    def configure_optimizers(self):
-        optim = keyrow.optim if self.ours else torch.optim
-        return optim.AdamW(self.parameters(), lr=0.05, eps=1e-3)
-
-    def other(self):
-        return Model(keyrow if self.ours else torch, seed=1)
-
-
-def weight(model):
-    return model.rows.weight
-
-
-def with_gradient(model):
-    model().backward()
-    return model
+from twin_model import IDS, ROWS, Model, rows_of, weight, with_gradient
 
 
 def step(model, steps=1, optimizer=None):
@@ -401,11 +365,6 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def rows_of(model):
-    with torch.no_grad():
-        return model.rows(IDS)
-
-
 @pytest.mark.parametrize("name", WORKS)
 def test_a_tool_gives_the_twins_result(name):
     ours, theirs = Model(keyrow), Model(torch)
@@ -424,85 +383,3 @@ def test_a_tool_is_refused_and_loses_nothing(name):
     with pytest.raises(Exception, match=rf"(?s)(?=.*keyrow).*{word}"):
         tool(model)
     assert torch.equal(rows_of(model), rows_of(Model(torch)))
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda m: nn.init.normal_(weight(m), 3, std=0.1),
-        lambda m: nn.init.uniform_(weight(m), 2, 4),
-        lambda m: weight(m).data.normal_(mean=-2, generator=torch.Generator()),
-        lambda m: weight(m).data.uniform_(-5, to=-4),
-    ],
-)
-def test_a_random_init_has_the_twins_distribution_in_old_rows_and_new(draw):
-    ours, theirs = Model(keyrow), Model(torch)
-    draw(ours), draw(theirs)
-    std, mean = torch.std_mean(rows_of(theirs))
-    for rows in (rows_of(ours), ours.rows(IDS + ROWS).detach()):
-        assert torch.std_mean((rows - mean) / std) == pytest.approx((1, 0), abs=0.12)
-
-
-TARGETS = {
-    "weight": weight,
-    "data": lambda m: weight(m).data,
-    "grad": lambda m: weight(with_gradient(m)).grad,
-    "state dict": lambda m: m.state_dict()["rows.values" if m.ours else "rows.weight"],
-}
-OPERATORS = [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")]
-IN_PLACE = [name for name in dir(Tensor) if name.endswith("_") and not name.startswith("_")]
-INITS = [name for name in dir(nn.init) if name.endswith("_") and not name.startswith("_")]
-# The test above has the first two. The others change no value of the twin.
-LEFT_OUT = {"normal_", "uniform_", "share_memory_", "detach_", "requires_grad_"}
-
-
-def arguments_for(x):
-    ones, first = torch.ones(x.shape), torch.zeros(1, dtype=torch.int64)
-    yield from [(), (0.5,), (-0.5, 0.001), (ones,), (ones, 0.5), (ones, ones), (0,), (0, 0)]
-    yield from [(ones > 0, 0.5), (0, first, 0.5), (0, first, ones[:1]), (torch.sin,), (2, 0, 0.5)]
-
-
-def outcome(model, target, call, choice):
-    x = TARGETS[target](model)
-    arguments = list(arguments_for(x))[choice]
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        call(x, *arguments)
-    if target == "grad":
-        (keyrow if model.ours else torch).optim.SGD(model.parameters(), lr=1).step()
-    return rows_of(model)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_each_method_that_works_in_place(target):
-    def method(name, x, *arguments):
-        return getattr(x, name)(*arguments)
-
-    calls = {name: partial(method, name) for name in (*IN_PLACE, *OPERATORS, "__setitem__")}
-    if target == "grad":
-        del calls["fill_diagonal_"]  # PyTorch refuses it for the one axis, before keyrow can.
-    else:
-        calls |= {f"init.{name}": getattr(nn.init, name) for name in INITS}
-    untouched, compared, unclear = rows_of(Model(torch)), [], {}
-    for name, call in calls.items():
-        if name.removeprefix("init.") in LEFT_OUT:
-            continue
-        for choice, arguments in enumerate(arguments_for(untouched)):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    assert call(untouched.clone(), *arguments) is not NotImplemented
-                expected = outcome(Model(torch), target, call, choice)
-            except Exception:
-                continue
-            try:
-                rows = outcome(model := Model(keyrow), target, call, choice)
-            except Exception as error:
-                rows = model.rows.table.lookup(IDS, insert=False)
-                if "keyrow" not in str(error) or not torch.equal(rows, untouched):
-                    unclear[name] = str(error)
-            else:
-                if not torch.allclose(rows, expected, atol=1e-5, equal_nan=True):
-                    unclear[name] = "another result"
-            compared.append(name)
-            break
-    assert len(compared) > 100
-    assert not unclear, str(unclear)
