@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from keyrow import _torch
 from keyrow._table import Table
@@ -17,17 +18,29 @@ def inserting(
     if torch.is_inference_mode_enabled():
         trains = [False] * len(trains)
     backward_pass = _torch.backward_pass()
-    lookups: dict[Table, list[object]] = {}
+    unsettled: dict[Table, None] = {}
+    keys = []
     for f, handle in enumerate(handles):
         if handle.table._edited:
             handle.table._check_unedited()
         if not handle.table._settled and trains[f]:
-            # The sums stay tensors, so a GPU is waited for only when they are compared.
-            keys = features[f][0]
-            lookups.setdefault(handle.table, []).append((keys.numel(), keys.sum()))
-    for table, lookup in lookups.items():
-        _note(table, lookup, backward_pass)
+            unsettled[handle.table] = None
+            keys.append(features[f][0])
+    if unsettled:
+        lookup = _fingerprint(keys)
+        for table in unsettled:
+            _note(table, lookup, backward_pass)
     return trains if backward_pass == -1 else [False] * len(trains)
+
+
+def _fingerprint(keys: list[Tensor]) -> object:
+    """The sums stay tensors, so a GPU is waited for only when they are compared."""
+    sizes = [each.numel() for each in keys]
+    if len(keys) > 1 and keys[0].is_cuda and len({each.device for each in keys}) == 1:
+        keys = [
+            torch.cat([each.flatten() for each in keys])
+        ]  # A sum for each is a launch for each.
+    return sizes, [each.sum() for each in keys]
 
 
 def _note(table: Table, lookup: object, backward_pass: int) -> None:
