@@ -41,9 +41,11 @@ add_library(keyrow STATIC
   pipeline/compaction.cpp
   pipeline/edit.cpp
   pipeline/evict.cpp
+  pipeline/fetch.cpp
   pipeline/forward.cpp
   pipeline/queue.cpp
   pipeline/read.cpp
+  pipeline/records.cpp
   pipeline/replica.cpp
   pipeline/resolve.cpp
   pipeline/slot_map.cpp
@@ -51,6 +53,9 @@ add_library(keyrow STATIC
   pipeline/store.cpp
   pipeline/transfer.cpp
   pipeline/update.cpp
+  rows/pinned.cpp
+  rows/scratch_file.cpp
+  rows/spill.cpp
   runtime/buffer.cpp
   runtime/digest.cpp
   runtime/error.cpp
@@ -71,12 +76,21 @@ add_library(keyrow STATIC
 add_library(keyrow::keyrow ALIAS keyrow)
 keyrow_precompile(keyrow)
 if(KEYROW_SANITIZE)  # Those builds are seldom incremental.
-  keyrow_unity_folders(keyrow files pipeline table)
+  keyrow_unity_folders(keyrow files pipeline rows table)
 endif()
 target_include_directories(keyrow PRIVATE .)
 target_compile_features(keyrow PUBLIC cxx_std_23)
 target_link_libraries(keyrow PUBLIC keyrow_reg PRIVATE OpenMP::OpenMP_CXX
   $<BUILD_INTERFACE:keyrow_xxhash> $<BUILD_INTERFACE:keyrow_nlohmann_json>)
+
+# The archive, so that a wheel needs no other shared library.
+find_library(KEYROW_URING_LIBRARY liburing.a)
+if(KEYROW_URING_LIBRARY AND NOT CMAKE_CROSSCOMPILING)
+  target_link_libraries(keyrow PRIVATE "${KEYROW_URING_LIBRARY}")
+  target_compile_definitions(keyrow PRIVATE KEYROW_URING)
+else()
+  message(STATUS "keyrow: without liburing, spilled tables use plain reads and writes")
+endif()
 
 target_compile_options(keyrow PRIVATE -ffp-contract=off ${KEYROW_WRITE_PREFETCH})
 # JSON and messages are slow to compile, and on no fast path.

@@ -31,7 +31,10 @@ struct SaveOptions {
 struct LoadOptions {
   bool read_only = false;  // For serving: no optimizer state, and only deltas change the table.
   Progress progress = nullptr;
+  // As in TableOptions.
   Device device = {};
+  std::optional<std::size_t> cache_rows = std::nullopt;
+  std::string spill = {};
 };
 
 struct PublishOptions {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "keyrow/device.h"
 #include "keyrow/initializer.h"
@@ -55,7 +56,11 @@ struct TableOptions {
   double default_value = 0;                       // What an absent key reads as,
   std::optional<Key> default_key = std::nullopt;  // unless this key has a row.
 
+  // Where the rows live. No file stores these three, and no result depends on them.
   Device device = {};
+  // The rows that stay on the device. The others go to `spill`, or from a GPU to main memory.
+  std::optional<std::size_t> cache_rows = std::nullopt;
+  std::string spill = {};  // A folder for scratch files. It needs cache_rows.
 };
 
 }  // namespace keyrow

@@ -69,6 +69,8 @@ struct Stats {
 // The inserting calls are lookup, pool and read with `insert`, assign and restore. Each ticks the
 // table's clock, uses its keys, and may evict others.
 //
+// Lookups of a table with tiers take turns, and its disk's failures are filesystem_errors.
+//
 // With a table on a GPU, an array may be there or in main memory, except that restore, replace and
 // reset_optimizer read main memory only. Results on the GPU are ready in the stream's order.
 class Table {
@@ -85,7 +87,7 @@ class Table {
   [[nodiscard]] TableOptions options() const;
   [[nodiscard]] bool read_only() const;
   [[nodiscard]] std::size_t size() const;
-  // Bytes held by rows, optimizer state, counters and the index.
+  // Bytes held by rows, optimizer state, counters and the index, but not those on disk.
   [[nodiscard]] std::size_t nbytes() const;
   [[nodiscard]] std::uint64_t step_count() const;
   [[nodiscard]] Stats stats() const;
@@ -102,6 +104,10 @@ class Table {
   // Bag b is keys[offsets[b]] up to keys[offsets[b + 1]]. An empty bag gives zeros.
   void pool(std::span<const Key> keys, std::span<const std::int64_t> offsets, std::span<float> out,
             const PoolOptions& options = {});
+
+  // Starts to bring the keys' rows nearer for a later call, and changes no result. It does nothing
+  // unless the table has tiers.
+  void prefetch(std::span<const Key> keys);
 
   void contains(std::span<const Key> keys, std::span<bool> out) const;
 

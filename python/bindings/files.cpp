@@ -68,7 +68,8 @@ nb::dict from_info(const CheckpointInfo& info) {
   dict["step_count"] = info.step_count;
   dict["clock"] = info.clock;
   dict["options"] = from_options(info.options);
-  nb::del(dict["options"]["device"]);  // A file belongs to none.
+  for (const char* place : {"device", "cache_rows", "spill"})  // A file stores none of them.
+    nb::del(dict["options"][place]);
   return dict;
 }
 
@@ -118,10 +119,10 @@ void bind_files(nb::module_& module, nb::class_<Table>& table) {
       .def("load_delta", [](Table& self, const Path& path, nb::handle report) {
         watched(report, [&](const Progress& progress) { self.load_delta(path, progress); });
       });
-  module.def("load", [](const Path& path, nb::handle name, bool read_only, nb::handle report) {
-    const Device device = to_device(name);
+  module.def("load", [](const Path& path, nb::handle given, bool read_only, nb::handle report) {
+    const TableOptions place = to_options(given);
     return watched(report, [&](const Progress& progress) {
-      return Table::load(path, {.read_only = read_only, .progress = progress, .device = device});
+      return Table::load(path, {read_only, progress, place.device, place.cache_rows, place.spill});
     });
   });
   module.def("load_share", [](const std::vector<Path>& files, std::size_t dim, nb::handle given,

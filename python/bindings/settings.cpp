@@ -112,6 +112,11 @@ TableOptions to_options(nb::handle options) {
   auto result = read<TableOptions>(options);
   read(options.attr("capacity"), "capacity", result.capacity);
   result.device = to_device(options.attr("device"));
+  read(options.attr("cache_rows"), "cache_rows", result.cache_rows);
+  if (const nb::object spill = options.attr("spill"); !spill.is_none()) {
+    const auto name = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(spill));
+    result.spill.assign(name.c_str(), name.size());
+  }
   return result;
 }
 
@@ -119,6 +124,10 @@ nb::object from_options(const TableOptions& options) {
   nb::object dict = write(options);
   dict["device"] =
       options.device.is_gpu() ? nb::str("cuda:{}").format(options.device.gpu) : nb::str("cpu");
+  dict["cache_rows"] = write(options.cache_rows);
+  dict["spill"] = options.spill.empty()
+                      ? nb::none()
+                      : nb::steal(PyUnicode_DecodeFSDefault(options.spill.c_str()));
   return dict;
 }
 

@@ -39,6 +39,11 @@ nb::object pool(Table& self, nb::handle key_array, nb::handle offset_array, nb::
   return out.wrap();
 }
 
+void prefetch(Table& self, nb::handle key_array) {
+  const Input<Key> keys(key_array, "keys", self.device());
+  without_gil([&] { self.prefetch(keys.span()); });
+}
+
 nb::object contains(const Table& self, nb::handle key_array) {
   const Input<Key> keys(key_array, "keys", self.device());
   Allocation<bool> out(keys.kind, keys.shape);
@@ -119,6 +124,7 @@ void bind_table(nb::module_& module) {
       .def("reserve", &Table::reserve, may_wait)
       .def("lookup", lookup, "keys"_a, "insert"_a, "probe"_a.none())
       .def("pool", pool, "keys"_a, "offsets"_a, "mode"_a.none(), "weights"_a.none(), "insert"_a)
+      .def("prefetch", prefetch)
       .def("contains", contains)
       .def("assign", write<&Table::assign>)
       .def("apply",

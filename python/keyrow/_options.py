@@ -1,5 +1,6 @@
 """The options of a table, in the form that the native library reads."""
 
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Options:
     padding_key: int | None = None
     default: float = 0.0
     default_key: int | None = None
+    cache_rows: int | None = None
+    spill: str | None = None
 
     @classmethod
     def from_arguments(cls, **given: Any) -> Self:
@@ -84,6 +87,14 @@ def _key(value: object, name: str) -> int | None:
     return int(key)
 
 
+def _folder(path: Any, name: str) -> str | None:
+    if path is None:
+        return None
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"{name} must be the path of a folder, got {path!r}")
+    return os.path.abspath(os.fsdecode(path))
+
+
 _CONVERSIONS: dict[str, Any] = {
     "dtype": as_dtype,
     "device": as_device,
@@ -97,4 +108,6 @@ _CONVERSIONS: dict[str, Any] = {
     "max_waiting": _limit,
     "padding_key": _key,
     "default_key": _key,
+    "cache_rows": _limit,
+    "spill": _folder,
 }

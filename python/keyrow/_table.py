@@ -49,6 +49,9 @@ class Table:
         padding_key: Reads as zeros, is never stored or trained, and is left out of pooling.
         default: What each element of an absent key reads as.
         default_key: If this key has a row, absent keys read as that row instead.
+        cache_rows: The rows that stay on the device. The others go to `spill`, or from a GPU to
+            main memory. It changes speed, and never a result.
+        spill: A folder for the table's scratch files. It needs `cache_rows`.
     """
 
     _trainer: object
@@ -72,6 +75,8 @@ class Table:
         padding_key: int | None = None,
         default: float = 0.0,
         default_key: int | None = None,
+        cache_rows: int | None = None,
+        spill: Path | None = None,
     ) -> None:
         given = locals()
         options = Options.from_arguments(**{f.name: given[f.name] for f in fields(Options)})
@@ -109,7 +114,7 @@ class Table:
 
     @property
     def nbytes(self) -> int:
-        """The bytes held by the rows, the optimizer's state, the counters and the index."""
+        """The bytes of memory held by the rows, their state, the counters and the index."""
         return self._native.nbytes()
 
     @property
@@ -169,6 +174,10 @@ class Table:
             weights = as_floats(weights, "weights", tuple(keys.shape))
         return self._native.pool(keys, offsets, mode, weights, bool(insert))
 
+    def prefetch(self, keys: Array) -> None:
+        """Start to fetch the keys' rows for a later call, if the table has tiers."""
+        self._native.prefetch(as_integers(unrecorded(keys), "keys"))
+
     def contains(self, keys: Array) -> Array:
         """Return whether each key has a row."""
         return self._native.contains(as_integers(unrecorded(keys), "keys"))
@@ -227,14 +236,22 @@ class Table:
 
     @classmethod
     def load(
-        cls, path: Path, *deltas: Path, device: object = "cpu", read_only: bool = False
+        cls,
+        path: Path,
+        *deltas: Path,
+        device: object = "cpu",
+        read_only: bool = False,
+        cache_rows: int | None = None,
+        spill: Path | None = None,
     ) -> Self:
         """Open a checkpoint, and apply its deltas in order.
 
         `read_only` is for serving: there is no optimizer state, and only deltas change the table.
+        No file stores `device`, `cache_rows` or `spill`, which are as for a new table.
         """
+        place = Options.from_arguments(device=device, cache_rows=cache_rows, spill=spill)
         with progress("Loading", path) as report:
-            table = cls._adopt(_core.load(path, as_device(device), bool(read_only), report))
+            table = cls._adopt(_core.load(path, place, bool(read_only), report))
         for delta in deltas:
             table.load_delta(delta)
         return table

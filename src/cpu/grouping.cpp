@@ -18,6 +18,7 @@ constexpr std::size_t largest_bitmap = 16384;  // Words.
 // out the popular slots, which tend to be the first ones.
 constexpr unsigned run_bits = 5;
 constexpr Slot in_run = (1U << run_bits) - 1;
+static_assert(ascending_slots <= in_run + 1);
 
 // As Kernels::sort_dense, for any numbers below `end`. `spare` is as long as the items.
 std::size_t radix_sort(std::span<Tagged> items, std::size_t end, Tagged* spare, const Sorted& to) {

@@ -22,8 +22,9 @@ void run_loop(const Body body, const Piece& piece) {
     if (begin != end) body.range(begin, end);
   } else if constexpr (scattered<Body>) {
     constexpr std::size_t ahead = 16;
+    constexpr int to_write = requires { Body::seldom_writes; } ? 0 : 1;
     for (std::size_t i = begin; i < end; ++i) {
-      __builtin_prefetch(body.address(std::min(i + ahead, end - 1)), 1);
+      __builtin_prefetch(body.address(std::min(i + ahead, end - 1)), to_write);
       body(i);
     }
   } else {

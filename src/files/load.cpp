@@ -1,5 +1,8 @@
 // Reads files into tables, and checks them.
+#include <numeric>
+
 #include "files/open.h"
+#include "pipeline/records.h"
 #include "table/settings.h"
 
 namespace keyrow {
@@ -24,6 +27,36 @@ void check_follows(const TableCore& core, const std::filesystem::path& path,
         "lookup is a change: load a replica with read_only",
         path.string());
   }
+}
+
+// The store has the file's keys, in their order.
+void read_arrays(Reader& reader, Store& store) {
+  const auto into = [&](Target array) {
+    return [&store, array](auto... block) { pipeline::fill(store, array, block...); };
+  };
+  reader.read(values, into(store.values()));
+  reader.read(state, into(store.state()));
+}
+
+// So has a tiered one. Its records need a block of each of the two tensors.
+void read_records(Reader& reader, Store& store) {
+  const Tensor& whole = reader.tensor(values);
+  std::mutex mutex;
+  const auto read_block = [&](std::size_t block, Blocks::Scratch& scratch) {
+    const std::size_t first = block * whole.block_rows;
+    const std::span slots(scratch.rows.data(), std::min(whole.block_rows, whole.rows() - first));
+    std::ranges::iota(slots, static_cast<Slot>(first_slot + first));
+    const std::span own_values(scratch.bytes.data(), slots.size() * whole.row_bytes());
+    Buffer<std::byte> own_state(slots.size() * store.arrays[1].row_bytes());
+    reader.read_block(values, block, own_values);
+    reader.read_block(state, block, own_state);
+    const std::scoped_lock alone(mutex);
+    pipeline::write_records(store, slots, pipeline::as_stored(store, {own_values, own_state}));
+    return own_values.size() + own_state.size();
+  };
+  reader.blocks().each(whole.blocks(), read_block, block_bytes);
+  reader.check(values);
+  if (reader.tensor(state).bytes() != 0) reader.check(state);
 }
 
 }  // namespace
@@ -51,16 +84,14 @@ Table Table::load(const std::filesystem::path& path, const LoadOptions& options)
 
   TableOptions settings = info.options;
   settings.device = options.device;
+  settings.cache_rows = options.cache_rows;
+  settings.spill = options.spill;
   Table table(info.dim, settings);
   TableCore& core = *table.core_;
   Store& store = *core.store;
-  pipeline::load(store, reader.read_history());
+  pipeline::load_first(store, reader.read_history());
   if (store.size() != info.rows) fail("{:?} is damaged: it has a key twice", path.string());
-  const auto into = [&](Target array) {
-    return [&store, array](auto... block) { pipeline::fill(store, array, block...); };
-  };
-  reader.read(checkpoint::values, into(store.values()));
-  reader.read(checkpoint::state, into(store.state()));
+  store.cache ? checkpoint::read_records(reader, store) : checkpoint::read_arrays(reader, store);
   store.state_is_zero = false;
   pipeline::follow_default_key(store);
   core.read_only = options.read_only;

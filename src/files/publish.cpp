@@ -102,9 +102,9 @@ Link write_published(const Path& path, CheckpointInfo info, const Entries& sourc
 // Rows that keep their type keep their bits.
 void fetch_rows(const Store& store, std::span<const Slot> slots, Target out,
                 const pipeline::Listing& listing) {
-  if (out.dtype == store.options.dtype) return pipeline::gather(store, store.values(), slots, out);
+  if (out.dtype == store.options.dtype) return pipeline::gather(store, slots, {out});
   Buffer<float> rows(slots.size() * store.dim);
-  pipeline::gather(store, store.values(), slots, {rows.data(), store.dim});
+  pipeline::gather(store, slots, {Target{rows.data(), store.dim}});
   convert(rows, store.dim, out, [&](std::size_t i) {
     return formatted("the row of key {}", listing.infos[slots[i]].key);
   });

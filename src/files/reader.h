@@ -23,6 +23,7 @@ class Reader {
 
   [[nodiscard]] const CheckpointInfo& info() const { return header_.info; }
   [[nodiscard]] const Tensor& tensor(Column column) const { return header_.layout.tensors[column]; }
+  [[nodiscard]] Blocks& blocks() { return blocks_; }
   [[nodiscard]] const InputFile& file() const { return file_; }
   [[nodiscard]] std::size_t start_of(Column column) const {
     return header_.size + tensor(column).offset;

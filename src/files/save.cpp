@@ -148,9 +148,9 @@ class Saving {
       std::size_t bytes = 0;
       if (first == keys) {
         const std::span slots(scratch.rows.data(), count);
-        Buffer<std::byte> for_state(count * writer.tensor(state).row_bytes());
-        const auto own_values = snapshot_->read_rows(0, slots, scratch.bytes);
-        const auto own_state = snapshot_->read_rows(1, slots, for_state);
+        const std::span own_values(scratch.bytes.data(), count * writer.tensor(values).row_bytes());
+        Buffer<std::byte> own_state(count * writer.tensor(state).row_bytes());
+        snapshot_->read_rows(slots, {own_values, own_state});
         lock.unlock();
         bytes = writer.write(values, block, own_values) + writer.write(state, block, own_state);
       } else {

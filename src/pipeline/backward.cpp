@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "pipeline/fetch.h"
 #include "runtime/error.h"
 #include "table/checks.h"
 
@@ -60,6 +61,7 @@ Reduce coalesce(Queue& queue, const std::shared_ptr<Arena>& memory, const Summan
           .epoch = part.epoch,
           .capture = part.capture,
           .refusal = part.refusal,
+          .cached_at = part.cached_at,
           .memory = {part.refusal != nullptr ? part.memory[0] : nullptr, memory}};
   return job;
 }
@@ -77,6 +79,18 @@ std::span<Source> place(Queue& queue, const Differential& table) {
     sources.push_back({queue.input(std::span(grads->data, floats)), grads->stride});
   }
   return sources;
+}
+
+// The rows of a forward pass, and each key's place among them.
+Segments rows_read(Queue& queue, const Differential& table) {
+  const Probe::Record& record = *table.record;
+  if (table.tiered == nullptr) return {table.rows, record.slots};
+  std::array demand{Demand{.store = table.tiered,
+                           .slots = record.slots,
+                           .count = {record.keys},
+                           .cached_at = record.cached_at}};
+  fetch(queue, demand);
+  return {table.tiered->values(), demand[0].frames};
 }
 
 }  // namespace
@@ -107,10 +121,11 @@ void backward(Queue& queue, std::span<const Differential> tables) {
     const auto features = std::views::zip(record.features, place(queue, table));
     if (!table.query->for_weights.empty()) {
       float* const out = queue.output(table.query->for_weights);
+      const Segments read = rows_read(queue, table);
       for (const auto& [bags, grads] : features) {
         dots.push_back({{bags.rows},
                         record.dim,
-                        {table.rows, record.slots + bags.first_key, bags.keys, bags.starts},
+                        {read.source, read.rows + bags.first_key, bags.keys, bags.starts},
                         grads,
                         out + bags.first_key});
       }
@@ -125,6 +140,7 @@ void backward(Queue& queue, std::span<const Differential> tables) {
                        .epoch = record.epoch,
                        .capture = record.capture,
                        .refusal = record.refusal,
+                       .cached_at = record.cached_at,
                        .memory = {record.memory, memory}};
     parts.push_back({&part, record.dim, table.end, sums, record.winners});
     if (sums && lone && record.lengths == nullptr) {
@@ -202,6 +218,7 @@ void join(Queue& queue, std::span<const Accumulated> tables) {
                  .capture = queue.capture()};
       if (parts.size() == 1) {
         joined->refusal = parts[0]->refusal;
+        joined->cached_at = parts[0]->cached_at;
         joined->memory = parts[0]->memory;
       }
 

@@ -17,6 +17,7 @@ struct Gradient::Part {
   std::uint64_t epoch = 0;                    // The map's, when the slots were found.
   std::uint64_t capture = 0;                  // These two are as in its record.
   const std::uint32_t* refusal = nullptr;
+  std::uint64_t cached_at = 0;                        // As in Demand.
   std::array<std::shared_ptr<Arena>, 3> memory = {};  // The record's, its own, and a copy's.
 
   // For Optimize and Reduce.
@@ -48,6 +49,7 @@ struct Differential {
   std::size_t end;  // Of those slots.
   Part* part;       // If set, it gets the table's gradient.
   bool coalesces = false;
+  Store* tiered = nullptr;  // If set, its rows are fetched in place of `rows`.
 };
 
 // The queries have passed check_backward. No result refers to the callers' arrays.

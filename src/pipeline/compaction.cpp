@@ -14,11 +14,15 @@ constexpr std::size_t most_compactions = 3;
 
 }  // namespace
 
-bool SlotMap::compact(Queue& queue) {
+bool SlotMap::is_sparse(const Queue& queue) const {
   const Counts now = counts(queue);
   const std::size_t rows = std::max<std::size_t>(now.size, settings_.capacity);
-  if (now.end() - first_slot <= rows + std::max(rows, fewest_freed) || is_held()) return false;
+  return now.end() - first_slot > rows + std::max(rows, fewest_freed) && !is_held();
+}
 
+void SlotMap::compact(Queue& queue) {
+  const Counts now = counts(queue);
+  const std::size_t rows = std::max<std::size_t>(now.size, settings_.capacity);
   const std::size_t capacity = first_slot + rows;
   const auto smaller = [&](const RowArray& array) {
     return RowArray{array.width, array.dtype, queue.allocate_zeros(capacity * array.row_bytes())};
@@ -73,7 +77,6 @@ bool SlotMap::compact(Queue& queue) {
     compactions_.erase(compactions_.begin());
   }
   if (!arrays_.empty()) compactions_.push_back({epoch_, std::move(new_of_old)});
-  return true;
 }
 
 Slot* SlotMap::relocated(Queue& queue, Slot* slots, Count count, std::uint64_t epoch,

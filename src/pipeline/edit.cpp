@@ -1,7 +1,11 @@
 #include "pipeline/edit.h"
 
+#include <filesystem>
+
 #include "pipeline/evict.h"
+#include "pipeline/records.h"
 #include "pipeline/resolve.h"
+#include "pipeline/transfer.h"
 #include "table/settings.h"
 #include "table/stored_state.h"
 
@@ -35,7 +39,11 @@ Removal find_for_removal(Queue& queue, SlotMap& map, std::span<const Key> keys) 
 class Scatter {
  public:
   Scatter(Queue& queue, const Batch& batch)
-      : queue_(queue), batch_(batch), count_{batch.size}, slots_(batch.slots) {
+      : queue_(queue),
+        batch_(batch),
+        count_{batch.size},
+        slots_(batch.slots),
+        places_(batch.demand != nullptr ? batch.demand->frames : slots_) {
     if (batch.all_new()) return;
     const auto words = [&](std::size_t more) {
       return queue.take<std::uint32_t>(batch.size + more);
@@ -45,9 +53,15 @@ class Scatter {
                       words(0)};
     queue.launch_one<Group>(group);
     count_ = group.segments();
-    slots_ = group.slots;
+    places_ = slots_ = group.slots;
     lasts_ = words(0);
-    queue.launch_one<Loop>(ListLasts{count_, group.sources, group.starts, lasts_});
+    queue.launch<Loop>([&](const auto& add) {
+      add(ListLasts{count_, group.sources, group.starts, lasts_});
+      if (batch.demand == nullptr) return;
+      const Locate located{count_, batch.store->cache->view(), slots_, words(0)};
+      places_ = located.frames;
+      add(located);
+    });
   }
 
   // Nothing if `from` is null.
@@ -56,7 +70,7 @@ class Scatter {
     const std::span bytes(static_cast<const std::byte*>(from.data),
                           batch_.size * to.stride * size_of(from.dtype));
     queue_.launch_one<Move>(
-        Copy{count_, to.stride, {queue_.input(bytes), to.stride, from.dtype}, lasts_, to, slots_});
+        Copy{count_, to.stride, {queue_.input(bytes), to.stride, from.dtype}, lasts_, to, places_});
   }
 
   void describe(const BasicUsage<View>& usage) const {
@@ -72,6 +86,7 @@ class Scatter {
   const Batch& batch_;
   Count count_;
   const Slot* slots_;
+  const std::uint32_t* places_;  // In the store's arrays.
   std::uint32_t* lasts_ = nullptr;
 };
 
@@ -82,16 +97,59 @@ std::size_t remove_from(Queue& queue, Store& store, std::span<Removal> removals)
   return queue.fetch(removals[0].count);
 }
 
+void compact_rows(Queue& queue, Store& store) {
+  std::unique_ptr<Backing> backing;
+  if (store.cache) {
+    drain(queue, store);
+    const Buffer<Slot> live = list(store, store.keys).slots();
+    backing = rewritten(queue, store, {.options = store.options, .renumbered = live});
+  }
+  store.keys.compact(queue);
+  if (backing) store.cache->backing = std::move(backing);
+  ++store.version;
+}
+
 // The call that has freed the slots has succeeded, whatever becomes of this.
 void give_memory_back(Store& store) {
   if (store.snapshot) return;
+  // NOLINTBEGIN(bugprone-empty-catch): the larger arrays and files serve too.
   try {
     on_device(store.options.device, [&](Queue& queue) {
-      if (store.keys.compact(queue)) ++store.version;
-      store.waiting.compact(queue);
+      if (store.keys.is_sparse(queue)) compact_rows(queue, store);
+      if (store.waiting.is_sparse(queue)) store.waiting.compact(queue);
     });
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the larger arrays serve too.
+  } catch (const std::bad_alloc&) {
+  } catch (const std::filesystem::filesystem_error&) {
   }
+  // NOLINTEND(bugprone-empty-catch)
+}
+
+// State in which `slots` have their rows of `given`, of which the last wins. The cache is bypassed.
+FreshState state_in_records(Queue& queue, Store& store, const TableOptions& options,
+                            std::span<const Slot> slots, Source given) {
+  constexpr auto none = std::numeric_limits<std::uint32_t>::max();
+  std::vector<std::uint32_t> positions(store.keys.capacity(), none);
+  for (std::uint32_t i = 0; i < slots.size(); ++i) positions[slots[i]] = i;
+  drain(queue, store);
+  return store.make_state(queue, options, [&](std::span<const Slot> some, const Arrays& records) {
+    std::vector<std::uint32_t> from;
+    std::vector<std::uint32_t> to;
+    for (std::uint32_t i = 0; i < some.size(); ++i) {
+      if (positions[some[i]] == none) continue;
+      from.push_back(positions[some[i]]);
+      to.push_back(i);
+    }
+    on_device({}, [&](Queue& host) {
+      host.launch_one<Move>(
+          Copy{{to.size()}, given.stride, given, from.data(), records[1], to.data()});
+    });
+  });
+}
+
+std::uint64_t keys_seen_by(const RowsView& rows) {
+  // Rows that come without that count were seen at least as often as their counters say.
+  return rows.keys_seen != 0 ? rows.keys_seen
+                             : std::ranges::fold_left(rows.usage.counters, 0UZ, std::plus());
 }
 
 void reserve_for(Queue& queue, std::span<Removal> removals) {
@@ -117,6 +175,7 @@ void put(Store& store, const RowsView& rows, std::optional<std::uint64_t> steps)
   edit(store, [&](Queue& queue) {
     std::array batch{batch_of(queue, store, store.keys, Access::write, rows.keys)};
     probe_alone(queue, batch);
+    fetch(queue, batch);
     insert(queue, batch);
     const Scatter scatter(queue, batch[0]);
     scatter.write({rows.values.data()}, store.values());
@@ -169,7 +228,7 @@ void reset_state(Store& store, const Optimizer& optimizer, std::uint64_t steps,
   TableOptions options = store.options;
   options.optimizer = optimizer;
   const StoredState state(given, store.dim, options);
-  RowArray fresh{};
+  FreshState fresh;
   edit(store, [&](Queue& queue) {
     // If no key is new, none is used: state loaded after its rows must not disturb their order.
     std::array batch{batch_of(queue, store, store.keys, Access::read, keys)};
@@ -180,10 +239,15 @@ void reset_state(Store& store, const Optimizer& optimizer, std::uint64_t steps,
       batch[0].access = Access::prepare;
       probe_alone(queue, batch);
     }
-    fresh = store.make_state(queue, options);
+    const Source rows{state.floats().data(), state_layout(options).width(store.dim)};
+    const bool bypasses =
+        store.cache && batch[0].access == Access::read && keys.size() > store.cache->limit;
+    if (!bypasses) fetch(queue, batch);
+    fresh = bypasses && !given.empty() ? state_in_records(queue, store, options, found, rows)
+                                       : store.make_state(queue, options);
 
     insert(queue, batch);
-    if (!given.empty()) Scatter(queue, batch[0]).write({state.floats().data()}, fresh.rows());
+    if (!given.empty() && !bypasses) Scatter(queue, batch[0]).write(rows, fresh.array.rows());
     queue.launch_one<Loop>(
         Mark{{store.keys.bounds(queue).end()}, Mark::state_changed, store.keys.infos()});
     close(queue, batch);
@@ -198,11 +262,8 @@ void reset_state(Store& store, const Optimizer& optimizer, std::uint64_t steps,
 
 void load(Store& store, const Contents& file) {
   const bool other_state = state_layout(file.options) != state_layout(store.options);
-  // Rows that come without that count were seen at least as often as their counters say.
-  const std::uint64_t keys_seen =
-      file.rows.keys_seen != 0 ? file.rows.keys_seen
-                               : std::ranges::fold_left(file.rows.usage.counters, 0UZ, std::plus());
-  RowArray fresh{};
+  const std::uint64_t keys_seen = keys_seen_by(file.rows);
+  FreshState fresh;
   edit(store, [&](Queue& queue) {
     std::array gone{find_for_removal(queue, store.keys, file.erased),
                     find_for_removal(queue, store.waiting, file.erased_waiting)};
@@ -211,12 +272,13 @@ void load(Store& store, const Contents& file) {
     batches[0].leaving = gone[0].count.most;
     batches[1].leaving = gone[1].count.most;
     probe_alone(queue, batches);
+    if (file.values.data != nullptr) fetch(queue, batches);
     if (other_state) fresh = store.make_state(queue, file.options);
 
     insert(queue, batches);
     const Scatter rows(queue, batches[0]);
     rows.write(file.values, store.values());
-    rows.write(file.state, other_state ? fresh.rows() : store.state());
+    rows.write(file.state, other_state ? fresh.array.rows() : store.state());
     rows.describe(file.rows.usage);
     Scatter(queue, batches[1]).describe(file.rows.waiting);
     // A key that was erased and came back is in both lists.
@@ -237,6 +299,34 @@ void load(Store& store, const Contents& file) {
   store.options.seed = file.options.seed;
   store.lr_is_on_device = false;
   ++store.version;
+}
+
+void load_first(Store& store, const Contents& file) {
+  const std::size_t size = file.rows.keys.size();
+  if (!store.cache || size == 0) return load(store, file);
+  constexpr std::size_t longest = std::size_t{1} << 20;
+  const std::size_t most =
+      file.values.data != nullptr ? std::clamp(store.cache->limit, 1024UZ, longest) : longest;
+  reserve(store, size);
+  Contents piece = file;
+  piece.rows.keys_seen = keys_seen_by(file.rows);
+  for (std::size_t at = 0; at < size; at += most) {
+    const auto part = [&](auto all) {
+      return all.empty() ? all : all.subspan(at, std::min(most, size - at));
+    };
+    const auto rows = [&](Source all, const RowArray& like) {
+      all.stride = like.width;
+      return all.data != nullptr ? all.from_row(at) : all;
+    };
+    const auto& [counters, last_use, filter_flags, exported] = file.rows.usage;
+    piece.rows.keys = part(file.rows.keys);
+    piece.rows.usage = {part(counters), part(last_use), part(filter_flags), part(exported)};
+    piece.values = rows(file.values, store.arrays[0]);
+    piece.state = rows(file.state, store.arrays[1]);
+    load(store, piece);
+    piece.rows.waiting_keys = {};
+    piece.rows.waiting = {};
+  }
 }
 
 void set_status(Store& store, const Status& status) {
@@ -263,7 +353,13 @@ void evict_excess(Store& store) {
 }
 
 void follow_default_key(Store& store) {
-  edit(store, [&](Queue& queue) { follow_default_keys(queue, std::array{&store}, false); });
+  edit(store, [&](Queue& queue) {
+    if (store.cache && store.options.default_key) {
+      std::array demand{Demand{&store, &store.keys.view().counts->default_slot, {1}}};
+      fetch(queue, demand);
+    }
+    follow_default_keys(queue, std::array{&store}, false);
+  });
 }
 
 }  // namespace keyrow::pipeline

@@ -33,6 +33,9 @@ struct Contents {
 // row may have changed since the chain's last file. An empty store gives out its slots in order.
 void load(Store& store, const Contents& file);
 
+// As load(), for a new store that is dropped if this throws. A tiered one takes a piece at a time.
+void load_first(Store& store, const Contents& file);
+
 // Sets the clock, the keys seen and the step count.
 void set_status(Store& store, const Status& status);
 

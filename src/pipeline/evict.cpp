@@ -105,7 +105,8 @@ void follow_default_keys(Queue& queue, std::span<Store* const> stores, bool keys
            store->default_row.block.as<std::uint16_t>(),
            static_cast<std::uint16_t*>(store->values().data),
            keys_changed ? map.begin_epoch(queue) : map.epoch_as_moment(queue, map.epoch()),
-           map.recount().mirror});
+           map.recount().mirror,
+           store->cache ? store->cache->view().residences : nullptr});
     }
   });
   queue.launch<Loop>([&](const auto& add) { std::ranges::for_each(follows, add); });

@@ -78,12 +78,17 @@ void forward(Queue& queue, std::span<const Forward> tables, bool defers) {
   }
   probe(queue, batches, checks);
   if (defers) screen(queue, batches, lookups, checks);
+  fetch(queue, batches);
   insert(queue, batches);
   close(queue, batches);
 
   for (const auto& [batch, lookup] : std::views::zip(batches, lookups)) {
     const bool written = batch.out != nullptr && batch.all_new();
     if (!written) lookup.rows = batch.store->values();
+    if (batch.demand != nullptr) {
+      lookup.record->frames = batch.demand->frames;
+      lookup.record->cached_at = batch.store->cache->tick;
+    }
     lookup.record->epoch = batch.map->epoch();
     lookup.record->capture = queue.capture();
     lookup.record->version = batch.store->version;

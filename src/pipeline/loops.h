@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "pipeline/frames.h"
 #include "pipeline/operands.h"
 #include "pipeline/published.h"
 #include "pipeline/routing.h"
@@ -248,9 +249,11 @@ struct FollowDefault {
   std::uint16_t* values;
   Moment epoch;
   Counts* mirror;
+  const Residence* residences;  // If the table has tiers. A row with no frame has not changed.
 
   KEYROW_SHARED void operator()(std::size_t i) const {
-    values[i] = *slot != absent_slot ? values[(*slot * count.most) + i] : fallback[i];
+    const std::size_t row = residences != nullptr ? residences[*slot].frame : *slot;
+    values[i] = *slot != absent_slot ? values[(row * count.most) + i] : fallback[i];
     if (i != 0) return;
     mirror->epoch = map.counts->epoch = epoch.get();
     if (map.counts->default_slot == *slot) return;
@@ -407,6 +410,7 @@ using Loop =
                  TakeOffsets, MeasureBags, NameBags, KeepWeights, AppendTerms, CopyWords,
                  FindNothing, NameOwners, ListOwners, PackRequests, UnpackRequests, ForgetAbsent,
                  PlaceSlots, TakeSlots, ClearUnused, RefuseExcess, Blank, LimitNewKeys, Conclude,
-                 SetStatus, BeginStep, ReadTallies, FindPublished>;
+                 SetStatus, BeginStep, ReadTallies, FindPublished, Locate, RankFrames, PlanTrade,
+                 SwapRows, CloseTrade, HouseNew, NameFrames>;
 
 }  // namespace keyrow

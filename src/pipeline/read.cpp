@@ -159,10 +159,10 @@ void read(Queue& queue, std::span<const Lookup> lookups) {
       for (const auto& [feature, bags, out] :
            std::views::zip(lookup.query->features, record.features,
                            std::span(lookup.outputs, record.features.size()))) {
-        const Slot* const slots = record.slots + bags.first_key;
+        const std::uint32_t* const places = record.places() + bags.first_key;
         if (out.data == nullptr) continue;
         if (!record.mode) {
-          add(Copy{{bags.rows}, record.dim, lookup.rows, slots, out});
+          add(Copy{{bags.rows}, record.dim, lookup.rows, places, out});
           continue;
         }
         const float* const weights = record.weights != nullptr ? record.weights + bags.first_key
@@ -170,7 +170,7 @@ void read(Queue& queue, std::span<const Lookup> lookups) {
                                                                : nullptr;
         add(Reduce{{bags.rows},
                    record.dim,
-                   {lookup.rows, slots, bags.keys, bags.starts, weights},
+                   {lookup.rows, places, bags.keys, bags.starts, weights},
                    out,
                    part(record.lengths, bags.first_row),
                    record.mode == Pooling::max,

@@ -29,11 +29,16 @@ struct Probe::Record {
   std::uint32_t* winners = nullptr;  // For max: the key behind each element of the output.
   std::uint32_t* refusal = nullptr;  // If set and not 0, the device refused the pass.
   std::shared_ptr<Arena> memory;
+  const Frame* frames = nullptr;  // Of the slots, if the table has tiers. They end with the queue.
 
   std::uint64_t numbering = 0;  // Which table's slots it has.
   std::uint64_t epoch = 0;      // Which keys those slots belonged to.
   std::uint64_t capture = 0;    // Of the queue that made it.
   std::uint64_t version = 0;    // Which values their rows held.
+  std::uint64_t cached_at = 0;  // As in Demand.
+
+  // Each key's place in the store's arrays, during the forward pass.
+  [[nodiscard]] const std::uint32_t* places() const { return frames != nullptr ? frames : slots; }
 };
 
 namespace pipeline {
@@ -46,7 +51,7 @@ struct Lookup {
 
   const Key* keys = nullptr;
   Target* outputs = nullptr;  // Of each feature.
-  Source rows = {};           // What the slots point into. If null, nothing is read.
+  Source rows = {};           // What the places point into. If null, nothing is read.
 };
 
 // The queries have passed check_query. Offsets on the device take one of `checks`.

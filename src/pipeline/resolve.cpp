@@ -125,18 +125,36 @@ class Admission {
   List<Removal> leaving;
 };
 
+void house_new_keys(Queue& queue, std::span<Batch> batches) {
+  queue.launch<Loop>([&](const auto& add) {
+    for (Batch& batch : batches) {
+      Batch::NewKeys& keys = batch.new_keys;
+      keys.rows = keys.slots;
+      if (batch.demand == nullptr || keys.count.most == 0) continue;
+      auto* const frames = queue.take<Frame>(keys.count.most);
+      keys.rows = frames;
+      add(HouseNew{keys.count, batch.store->cache->view(), keys.slots, batch.demand->trade.frames,
+                   batch.demand->missing, frames});
+    }
+  });
+}
+
 void draw_first_values(Queue& queue, std::span<const Batch> batches) {
   queue.launch<Fill>([&](const auto& add) {
     for (const Batch& batch : batches) {
       const Store& store = *batch.store;
+      const bool cached = batch.demand != nullptr;
       const bool draws = batch.access == Access::look_up || batch.access == Access::prepare;
-      const bool clears = queue.capture() != 0 || (!store.state_is_zero && store.keys.epoch() != 0);
+      const bool recycles = store.cache ? cached : store.keys.epoch() != 0;
+      const bool clears = queue.capture() != 0 || (!store.state_is_zero && recycles);
       if (batch.new_keys.count.most == 0 || batch.map != &store.keys || !(draws || clears))
         continue;
-      add(Fill{batch.new_keys.count, store.dim, batch.new_keys.keys, batch.new_keys.slots,
+      // Any frame may have had another row.
+      const Counts* const used =
+          cached ? queue.constant(Counts{.size = max_table_rows}) : store.keys.view().counts;
+      add(Fill{batch.new_keys.count, store.dim, batch.new_keys.keys, batch.new_keys.rows,
                draw_for(store.options.init), store.options.seed, draws ? store.values() : Target{},
-               batch.all_new() ? batch.out : nullptr, clears ? store.state() : Target{},
-               store.keys.view().counts});
+               batch.all_new() ? batch.out : nullptr, clears ? store.state() : Target{}, used});
     }
   });
 }
@@ -179,6 +197,21 @@ void probe(Queue& queue, std::span<Batch> batches, Checks& checks) {
   }
 }
 
+void fetch(Queue& queue, std::span<Batch> batches) {
+  const auto is_cached = [](const Batch& b) { return b.store->cache && b.map == &b.store->keys; };
+  const auto count = std::ranges::count_if(batches, is_cached);
+  if (count == 0) return;
+  auto& demands = *queue.host().new_object<List<Demand>>();
+  demands.reserve(count);
+  for (Batch& batch : batches) {
+    if (!is_cached(batch)) continue;
+    batch.demand = &demands.emplace_back(batch.store, batch.slots, Count{batch.size},
+                                         batch.counted ? Residence::reused : Residence::dirty,
+                                         batch.counted, batch.new_keys.count);
+  }
+  fetch(queue, demands);
+}
+
 void insert(Queue& queue, std::span<Batch> batches) {
   if (std::ranges::any_of(batches, [](const Batch& b) { return b.new_keys.count.most != 0; })) {
     const Admission admission(queue, batches);
@@ -204,6 +237,7 @@ void insert(Queue& queue, std::span<Batch> batches) {
         add(Insert{keys.count, map.index(), keys.keys, keys.slots});
       });
     });
+    house_new_keys(queue, batches);
     draw_first_values(queue, batches);
     queue.launch<Loop>([&](const auto& add) {
       each_map([&](const Batch& batch, const SlotMap& map, const Batch::NewKeys& keys) {
@@ -215,6 +249,12 @@ void insert(Queue& queue, std::span<Batch> batches) {
         if (&map == batch.map && repeats)
           add(Repeat{{batch.size}, batch.misses.firsts, batch.slots});
       });
+    });
+    queue.launch<Loop>([&](const auto& add) {
+      for (const Batch& batch : batches) {
+        if (batch.demand != nullptr && batch.demand->new_keys.most != 0)
+          add(batch.demand->locate());
+      }
     });
     remove(queue, admission.leaving);
   }

@@ -2,7 +2,7 @@
 // insert and use. evict.h has the second half.
 #pragma once
 
-#include "pipeline/store.h"
+#include "pipeline/fetch.h"
 
 namespace keyrow::pipeline {
 
@@ -23,6 +23,7 @@ struct Batch {
     Key* keys = nullptr;
     std::uint32_t* picks = nullptr;  // If set, which of the misses they are.
     Slot* slots = nullptr;
+    const std::uint32_t* rows = nullptr;  // Their places in the store's arrays.
     std::size_t most_victims = 0;
   };
 
@@ -46,6 +47,7 @@ struct Batch {
   const std::uint32_t* distinct = nullptr;  // If set, the device is to check it against max_rows.
   const std::uint32_t* refusal = nullptr;   // Of the call, if the device may refuse that.
   std::uint32_t* kept_refusal = nullptr;
+  Demand* demand = nullptr;  // Set if its rows were fetched.
 
   [[nodiscard]] bool ticks() const { return access != Access::read && access != Access::load; }
   // Whether the host knows that each key is another new one, and gets a row.
@@ -61,6 +63,9 @@ Deduplicate deduplication(Queue& queue, const Key* keys, std::size_t count, cons
 // Finds the keys, confirms the checks, and makes room for the new keys. Nothing changes yet.
 // `checks` needs room for one a batch.
 void probe(Queue& queue, std::span<Batch> batches, Checks& checks);
+
+// Brings the rows of tiered tables into their caches, and empties frames for their new keys.
+void fetch(Queue& queue, std::span<Batch> batches);
 
 // Admits and inserts the new keys, and notes the use of all. Then each key has its slot.
 void insert(Queue& queue, std::span<Batch> batches);

@@ -48,12 +48,6 @@ void SlotMap::grow(Queue& queue, std::size_t needed, std::size_t most) {
   capacity_ = capacity;
 }
 
-RowArray SlotMap::make_array(Queue& queue, std::size_t width, Dtype dtype) const {
-  RowArray array{width, dtype};
-  queue.grow(array.block, capacity_ * array.row_bytes(), capacity_ * array.row_bytes());
-  return array;
-}
-
 std::size_t SlotMap::reserve(Queue& queue, std::size_t arriving, std::size_t leaving, bool evicts) {
   if (arriving + leaving == 0 && !evicts) return 0;
   const std::size_t limit = evicts ? settings_.limit.value_or(max_table_rows) : max_table_rows;

@@ -53,18 +53,16 @@ class SlotMap {
   // Keeps that room for good.
   void keep_room_for(std::size_t keys) { settings_.capacity = std::max(settings_.capacity, keys); }
 
-  // If most slots are free, moves the keys into smaller arrays and returns true. See
-  // compaction.cpp.
-  bool compact(Queue& queue);
+  // Whether most slots are free, and the arrays may move.
+  [[nodiscard]] bool is_sparse(const Queue& queue) const;
+  // Moves the keys of such a map into smaller arrays, in their order. See compaction.cpp.
+  void compact(Queue& queue);
   // Returns slots that were found in this epoch as they are numbered now, after launches of its
   // own.
   Slot* relocated(Queue& queue, Slot* slots, Count count, std::uint64_t epoch,
                   std::uint64_t* dropped) const;
   // No slot that a probe may hold is this high.
   [[nodiscard]] std::size_t slot_bound() const { return std::max(capacity_, earlier_capacity_); }
-
-  // Another array of zeros, to take the place of one of `arrays`.
-  [[nodiscard]] RowArray make_array(Queue& queue, std::size_t width, Dtype dtype) const;
 
   // Each call that may free slots begins a new epoch.
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }

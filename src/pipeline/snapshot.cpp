@@ -66,12 +66,9 @@ void Snapshot::keep(std::span<const Slot> slots) {
   for (std::size_t at = 0; at < slots.size(); at += most) {
     const auto piece = slots.subspan(at, std::min(most, slots.size() - at));
     const Buffer<SlotInfo> infos = records_.at(piece);
-    Buffer<std::byte> scratch[2];
-    std::span<const std::byte> rows[2];
-    for (const std::size_t array : {0, 1}) {
-      scratch[array] = Buffer<std::byte>(piece.size() * row_bytes_[array]);
-      rows[array] = pipeline::packed(store_, store_.arrays[array].rows(), piece, scratch[array]);
-    }
+    Buffer<std::byte> values(piece.size() * row_bytes_[0]);
+    Buffer<std::byte> state(piece.size() * row_bytes_[1]);
+    const auto rows = pipeline::packed(store_, piece, {values, state});
     const std::scoped_lock alone(mutex_);
     for (std::size_t i = 0; i < piece.size(); ++i) {
       if (is_saved(infos[i], snapshots)) {
@@ -106,23 +103,21 @@ void Snapshot::read_infos(std::size_t first, std::span<SlotInfo> out) const {
   for (SlotInfo& info : out) info.live = is_saved(info, snapshots);
 }
 
-std::span<const std::byte> Snapshot::read_rows(std::size_t array, std::span<const Slot> slots,
-                                               std::span<std::byte> scratch) const {
-  const std::size_t bytes = row_bytes_[array];
-  if (bytes == 0 || slots.empty()) return {};
-  if (!has_all_) {
-    const Source from = store_.arrays[array].rows();
-    pipeline::gather(store_, from, slots, {scratch.data(), from.stride, from.dtype});
-  }
+void Snapshot::read_rows(std::span<const Slot> slots,
+                         const pipeline::Packed<std::byte>& out) const {
+  if (slots.empty()) return;
+  if (!has_all_) pipeline::gather(store_, slots, pipeline::as_stored(store_, out));
   const std::scoped_lock alone(mutex_);
   for (auto old = preserved_.lower_bound(slots.front());
        old != preserved_.end() && old->first <= slots.back(); ++old) {
     const auto place = std::ranges::lower_bound(slots, old->first);
     if (*place != old->first) continue;
-    std::copy_n(&old->second.rows[array * row_bytes_[0]], bytes,
-                &scratch[(place - slots.begin()) * bytes]);
+    for (const std::size_t array : {0, 1}) {
+      const std::size_t bytes = row_bytes_[array];
+      std::copy_n(old->second.rows.data() + (array * row_bytes_[0]), bytes,
+                  out[array].data() + ((place - slots.begin()) * bytes));
+    }
   }
-  return scratch.first(slots.size() * bytes);
 }
 
 void Snapshot::release(std::size_t below) {

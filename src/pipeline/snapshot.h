@@ -26,9 +26,8 @@ class Snapshot {
 
   // These need the lock as a reader, and threads may share them.
   void read_infos(std::size_t first, std::span<SlotInfo> out) const;
-  // Of ascending slots that were live, from the store's array of this number, as they are stored.
-  std::span<const std::byte> read_rows(std::size_t array, std::span<const Slot> slots,
-                                       std::span<std::byte> scratch) const;
+  // Of ascending slots that were live, as they are stored.
+  void read_rows(std::span<const Slot> slots, const pipeline::Packed<std::byte>& out) const;
 
   // No slot below this will be read again. It needs no lock.
   void release(std::size_t below);

@@ -40,7 +40,15 @@ struct StatusView {
 };
 
 // What Table::stats() is made of. Calls that run side by side add to these.
-enum Tally : std::uint8_t { lookups, misses, inserts, evictions, dropped_gradients, tally_count };
+enum Tally : std::uint8_t {
+  lookups,
+  misses,
+  inserts,
+  evictions,
+  dropped_gradients,
+  cache_misses,
+  tally_count
+};
 
 // A call has one word that says why the device refused it, and is 0 if it did not.
 constexpr std::uint32_t refusal_for(std::size_t table, Fault fault) {

@@ -1,5 +1,6 @@
 #include "pipeline/store.h"
 
+#include "pipeline/records.h"
 #include "pipeline/replica.h"
 #include "pipeline/snapshot.h"
 #include "runtime/error.h"
@@ -7,18 +8,39 @@
 
 namespace keyrow {
 
+namespace {
+
+std::unique_ptr<Cache> make_cache(Queue& queue, std::size_t dim, const TableOptions& options) {
+  if (!is_tiered(options)) return nullptr;
+  const bool rounds = options.dtype != Dtype::float32 || options.state_dtype != Dtype::float32;
+  return std::make_unique<Cache>(options.cache_rows.value(), pipeline::make_backing(dim, options),
+                                 RowArray{rounds ? sizeof(SlotInfo) / sizeof(float) : 0},
+                                 queue.allocate_zeros(sizeof(std::uint32_t)));
+}
+
+}  // namespace
+
+std::array<RowArray, 2> arrays_for(std::size_t dim, const TableOptions& options) {
+  return {{{dim, options.dtype}, {state_layout(options).width(dim), stored_state_dtype(options)}}};
+}
+
 Store::Store(Queue& queue, std::size_t width, const TableOptions& settings)
     : dim(width),
       options(settings),
-      arrays{
-          {{dim, options.dtype}, {state_layout(options).width(dim), stored_state_dtype(options)}}},
-      keys(queue, {options.capacity, options.max_rows, options.padding_key}, arrays),
+      arrays(arrays_for(dim, options)),
+      cache(make_cache(queue, dim, options)),
+      keys(queue, {options.capacity, options.max_rows, options.padding_key},
+           cache ? std::span(&cache->residences, 1) : std::span<RowArray>(arrays)),
       waiting(queue, {.limit = waiting_limit(options)}),
       default_row{dim, options.dtype},
       status_(queue.allocate_zeros(sizeof(Status))),
       mirror_(queue.allocate_mirror(sizeof(Status))),
       tallies_(queue.allocate_zeros(tally_count * sizeof(std::uint64_t))) {
   *mirror_.as<Status>() = {};
+  if (cache) {
+    for (RowArray* array : arrays_by_frame())
+      array->block = queue.allocate_zeros(first_slot * array->row_bytes());
+  }
   if (!options.default_key && options.default_value == 0) return;
   queue.grow(default_row.block, default_row.row_bytes(), default_row.row_bytes());
   const auto& row = *queue.host().new_object<List<float>>(dim, options.default_value);
@@ -46,8 +68,12 @@ std::size_t Store::nbytes() const {
     const auto held = [&](const SlotMap& map) {
       return (options.device.is_gpu() ? map.capacity() : map.counts(queue).end()) - first_slot;
     };
-    bytes = keys.nbytes(held(keys)) + waiting.nbytes(held(waiting)) +
-            (held(keys) * (arrays[0].row_bytes() + arrays[1].row_bytes()));
+    const std::size_t row_bytes = arrays[0].row_bytes() + arrays[1].row_bytes();
+    bytes = keys.nbytes(held(keys)) + waiting.nbytes(held(waiting));
+    bytes += cache ? (cache->frames * (row_bytes + sizeof(Slot) + cache->names.row_bytes())) +
+                         (held(keys) * sizeof(Residence)) + cache->staging.size +
+                         cache->backing->nbytes()
+                   : held(keys) * row_bytes;
   });
   return bytes;
 }
@@ -102,12 +128,14 @@ void Store::report_faults() const {
 }
 
 void Store::attend(Queue& queue, const std::shared_ptr<TableCore>& owner, std::size_t batch) {
+  if (cache) cache->backing->check_usable();
   if (!options.device.is_gpu()) return;
   if (queue.capture() == 0) {
     keys.catch_up(queue);
     waiting.catch_up(queue);
     return report_faults();
   }
+  if (cache) fail<std::logic_error>("a table with cache_rows cannot be captured in a CUDA graph");
   if (snapshot)
     fail<std::logic_error>("a table that is being saved cannot be captured in a CUDA graph");
   if (!keys.is_held() && !replica) {
@@ -127,7 +155,9 @@ void Store::check_not_held(const char* change) const {
   on_device(options.device, [&](Queue& queue) { keys.check_not_held(queue, change); });
 }
 
-RowArray Store::make_state(Queue& queue, const TableOptions& settings) const {
+FreshState Store::make_state(
+    Queue& queue, const TableOptions& settings,
+    const std::function<void(std::span<const Slot>, const Arrays&)>& edit) const {
   if (queue.capture() != 0) {
     fail<std::logic_error>(
         "an optimizer's first step makes its state, and cannot be captured in a CUDA graph; take "
@@ -135,11 +165,18 @@ RowArray Store::make_state(Queue& queue, const TableOptions& settings) const {
   }
   keys.check_not_held(queue, "get new optimizer state");
   if (snapshot) snapshot->preserve_all();
-  return keys.make_array(queue, state_layout(settings).width(dim), stored_state_dtype(settings));
+  FreshState fresh{arrays_for(dim, settings)[1]};
+  fresh.array.block = queue.allocate_zeros((cache ? first_slot + cache->frames : keys.capacity()) *
+                                           fresh.array.row_bytes());
+  if (cache)
+    fresh.backing = pipeline::rewritten(queue, *this,
+                                        {.options = settings, .keeps_state = false, .edit = edit});
+  return fresh;
 }
 
-void Store::replace_state(RowArray& fresh) noexcept {
-  std::swap(arrays[1], fresh);
+void Store::replace_state(FreshState& fresh) noexcept {
+  std::swap(arrays[1], fresh.array);
+  if (cache) std::swap(cache->backing, fresh.backing);
   state_is_zero = true;
 }
 

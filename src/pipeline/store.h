@@ -1,7 +1,7 @@
 // A table's contents, on any device: its keys, their rows and the optimizer's state.
 #pragma once
 
-#include "pipeline/slot_map.h"
+#include "pipeline/cache.h"
 
 namespace keyrow {
 
@@ -14,6 +14,18 @@ struct Publication {
   Dtype dtype;
 };
 
+// The values and the state of some rows.
+using Arrays = std::array<Target, 2>;
+
+// Those of a table with these options, with no memory yet.
+std::array<RowArray, 2> arrays_for(std::size_t dim, const TableOptions& options);
+
+// State of zeros, and for a tiered table records that have it.
+struct FreshState {
+  RowArray array = {};
+  std::unique_ptr<Backing> backing = nullptr;
+};
+
 // It is only data. The phases of the pipeline change it, under the caller's lock.
 struct Store {
   Store(Queue& queue, std::size_t width, const TableOptions& settings);
@@ -23,6 +35,10 @@ struct Store {
 
   [[nodiscard]] Target values() const { return arrays[0].rows(); }
   [[nodiscard]] Target state() const { return arrays[1].rows(); }
+  // Those that grow with the cache.
+  std::array<RowArray*, 4> arrays_by_frame() {
+    return {arrays.data(), &arrays[1], &cache->owners, &cache->names};
+  }
   [[nodiscard]] std::size_t size() const;
   [[nodiscard]] std::size_t nbytes() const;
 
@@ -48,13 +64,17 @@ struct Store {
   // Throws if a CUDA graph uses the store.
   void check_not_held(const char* change) const;
 
-  // State of zeros for these options, which replace_state() puts in use.
-  [[nodiscard]] RowArray make_state(Queue& queue, const TableOptions& settings) const;
-  void replace_state(RowArray& fresh) noexcept;
+  // State for these options, which replace_state() puts in use. No fetch may come between the two.
+  // If set, `edit` is as in Rewrite.
+  [[nodiscard]] FreshState make_state(
+      Queue& queue, const TableOptions& settings,
+      const std::function<void(std::span<const Slot>, const Arrays&)>& edit = nullptr) const;
+  void replace_state(FreshState& fresh) noexcept;
 
   const std::size_t dim;
   TableOptions options;
   std::array<RowArray, 2> arrays;  // State lies apart from the values, so lookups never load it.
+  std::unique_ptr<Cache> cache;    // If set, those have a row for each frame, and not each slot.
   SlotMap keys;
   SlotMap waiting;  // Its slots have no rows, but only counters.
   RowArray default_row;

@@ -1,6 +1,10 @@
 #include "pipeline/transfer.h"
 
+#include <numeric>
+
 #include "pipeline/evict.h"
+#include "pipeline/fetch.h"
+#include "pipeline/records.h"
 #include "pipeline/replica.h"
 #include "pipeline/snapshot.h"
 #include "runtime/parallel.h"
@@ -26,6 +30,89 @@ void download(Queue& queue, std::span<const T>& array, Buffer<T>& copy) {
   copy = Buffer<T>(array.size());
   queue.transfer(array.data(), std::span(copy));
   array = copy;
+}
+
+// `from` is an array on the store's device.
+void gather_from(const Store& store, Source from, std::span<const std::uint32_t> places,
+                 Target out) {
+  if (is_quantised(out.dtype)) {
+    from = verbatim(from);
+    out = verbatim(out);
+  }
+  const std::size_t dim = is_quantised(from.dtype) ? store.dim : from.stride;
+  const std::size_t element = size_of(out.dtype);
+  if (dim == 0 || out.data == nullptr) return;
+  for (std::size_t at = 0, most = download_bytes / (dim * element); at < places.size();
+       at += most) {
+    const auto part = places.subspan(at, std::min(most, places.size() - at));
+    on_device(store.options.device, [&](Queue& queue) {
+      const auto [to, stride] =
+          queue.output({out.from_row(at).data, out.stride * element}, part.size(), dim * element);
+      queue.launch_one<Move>(
+          Copy{{part.size()}, dim, from, queue.input(part), {to, stride / element, out.dtype}});
+    });
+  }
+}
+
+// Gives each key the state that it has in `old`, or zeros.
+void inherit_state(Queue& queue, Store& store, const Store& old) {
+  const Listing listing = list(store, store.keys);
+  const auto slots_before = [&](Queue& own, std::span<const Key> keys) {
+    Slot* const found = own.take<Slot>(keys.size());
+    own.launch_one<Find>(old.keys.find(own.input(keys), {keys.size()}, found));
+    return found;
+  };
+  if (!store.cache) {
+    const Buffer<Slot> slots = listing.slots();
+    const Buffer<Key> keys = listing.keys(slots);
+    queue.launch_one<Move>(Copy{{slots.size()},
+                                store.state().stride,
+                                old.state(),
+                                slots_before(queue, keys),
+                                store.state(),
+                                queue.input(std::span(slots))});
+    return queue.submit();
+  }
+  const auto edit = [&](std::span<const Slot> slots, const Arrays& records) {
+    Buffer<Slot> before(slots.size());
+    on_device(store.options.device, [&, keys = listing.keys(slots)](Queue& own) {
+      own.transfer(slots_before(own, keys), std::span(before));
+    });
+    gather(old, before, {Target{}, records[1]});
+  };
+  drain(queue, store);
+  store.cache->backing = rewritten(queue, store, {.options = store.options, .edit = edit});
+}
+
+// Draws each record of a tiered store again, in a new backing. Only the default key's row is then
+// in the cache, for the table to follow. `drawn` is narrowed to that one.
+std::unique_ptr<Backing> redraw_records(Queue& queue, Store& store, const Listing& listing,
+                                        Fill& drawn) {
+  drain(queue, store);
+  const auto is_default = [&](const SlotInfo& info) {
+    return info.live && info.key == store.options.default_key;
+  };
+  const auto found = std::ranges::find_if(listing.infos, is_default);
+  std::array demand{Demand{&store,
+                           queue.constant(static_cast<Slot>(found - listing.infos.begin())),
+                           {found != listing.infos.end() ? 1UZ : 0UZ},
+                           Residence::dirty}};
+  fetch(queue, demand);
+  drawn.count = demand[0].count;
+  drawn.keys = queue.constant(store.options.default_key.value_or(0));
+  drawn.slots = demand[0].frames;
+  drawn.values = store.values();
+
+  const auto edit = [&](std::span<const Slot> slots, const Arrays& records) {
+    const Buffer<Key> keys = listing.keys(slots);
+    Buffer<Slot> rows(slots.size());
+    std::ranges::iota(rows, 0U);
+    on_device({}, [&](Queue& host) {
+      host.launch_one<Fill>(Fill{
+          {rows.size()}, store.dim, keys.data(), rows.data(), drawn.draw, drawn.seed, records[0]});
+    });
+  };
+  return rewritten(queue, store, {.options = store.options, .edit = edit});
 }
 
 }  // namespace
@@ -100,38 +187,47 @@ Listing Records::whole() && {
 Buffer<SlotInfo> Records::at(std::span<const Slot> slots) const {
   constexpr std::size_t words = sizeof(SlotInfo) / sizeof(float);
   Buffer<SlotInfo> own(slots.size());
-  gather(store_, {map_->infos(), words}, slots, {own.data(), words});
+  gather_from(store_, {map_->infos(), words}, slots, {own.data(), words});
   return own;
 }
 
-void gather(const Store& store, Source from, std::span<const Slot> slots, Target out) {
-  if (is_quantised(out.dtype)) {
-    from = verbatim(from);
-    out = verbatim(out);
-  }
-  const std::size_t dim = is_quantised(from.dtype) ? store.dim : from.stride;
-  const std::size_t row_bytes = dim * size_of(out.dtype);
-  if (row_bytes == 0) return;
-  for (std::size_t at = 0, most = download_bytes / row_bytes; at < slots.size(); at += most) {
-    const auto part = slots.subspan(at, std::min(most, slots.size() - at));
-    on_device(store.options.device, [&](Queue& queue) {
-      void* const to =
-          queue.output({out.from_row(at).data, row_bytes}, part.size(), row_bytes).data;
-      queue.launch_one<Move>(
-          Copy{{part.size()}, dim, from, queue.input(part), {to, dim, out.dtype}});
-    });
-  }
+void gather(const Store& store, std::span<const Slot> slots, const Arrays& out) {
+  const auto gather_arrays = [&](std::span<const std::uint32_t> places) {
+    for (const std::size_t array : {0, 1})
+      gather_from(store, store.arrays[array].rows(), places, out[array]);
+  };
+  if (!store.cache) return gather_arrays(slots);
+  store.cache->backing->check_usable();
+  const RowArray& all = store.cache->residences;
+  Buffer<Residence> residences(slots.size());
+  gather_from(store, all.rows(), slots, {residences.data(), all.width});
+  Buffer<Frame> frames(slots.size());
+  std::ranges::transform(residences, frames.begin(), &Residence::frame);
+  gather_arrays(frames);
+  read_records(store, slots, frames, out);
 }
 
-std::span<const std::byte> packed(const Store& store, Source from, std::span<const Slot> slots,
-                                  std::span<std::byte> scratch) {
-  const std::size_t bytes = slots.size() * from.stride * size_of(from.dtype);
-  if (bytes == 0) return {};
-  if (!store.options.device.is_gpu() && slots.back() - slots.front() + 1 == slots.size()) {
-    return {static_cast<const std::byte*>(from.from_row(slots.front()).data), bytes};
-  }
-  gather(store, from, slots, {scratch.data(), from.stride, from.dtype});
-  return scratch.first(bytes);
+Arrays as_stored(const Store& store, const Packed<std::byte>& room) {
+  const auto rows = [&](std::size_t array) {
+    const RowArray& own = store.arrays[array];
+    return Target{room[array].empty() ? nullptr : room[array].data(), own.width, own.dtype};
+  };
+  return {rows(0), rows(1)};
+}
+
+Packed<const std::byte> packed(const Store& store, std::span<const Slot> slots,
+                               const Packed<std::byte>& scratch) {
+  if (slots.empty()) return {};
+  const bool in_place = !store.options.device.is_gpu() && !store.cache &&
+                        slots.back() - slots.front() + 1 == slots.size();
+  if (!in_place) gather(store, slots, as_stored(store, scratch));
+  const auto bytes = [&](std::size_t array) -> std::span<const std::byte> {
+    const RowArray& own = store.arrays[array];
+    if (scratch[array].empty()) return {};
+    return {in_place ? own.block.data + (slots.front() * own.row_bytes()) : scratch[array].data(),
+            slots.size() * own.row_bytes()};
+  };
+  return {bytes(0), bytes(1)};
 }
 
 void fill(const Store& store, Target to, std::size_t offset, std::span<std::byte> scratch,
@@ -160,16 +256,7 @@ void mark_saved(Store& store, Chain chain) {
 void succeed(Store& store, const Store& old) {
   store.state_is_zero = old.state_is_zero;
   if (!store.state_is_zero && store.state().stride != 0) {
-    const Listing listing = list(store, store.keys);
-    const Buffer<Slot> slots = listing.slots();
-    const Buffer<Key> keys = listing.keys(slots);
-    on_device(store.options.device, [&](Queue& queue) {
-      const Count count{slots.size()};
-      Slot* const before = queue.take<Slot>(count.most);
-      queue.launch_one<Find>(old.keys.find(queue.input(std::span(keys)), count, before));
-      queue.launch_one<Move>(Copy{count, store.state().stride, old.state(), before, store.state(),
-                                  queue.input(std::span(slots))});
-    });
+    on_device(store.options.device, [&](Queue& queue) { inherit_state(queue, store, old); });
   }
   const auto erase_all = [&](SlotMap& map, const SlotMap& before, Chain chain) {
     const auto erased = list(old, before, chain).keys_of_last_file(chain);
@@ -187,19 +274,20 @@ void redraw(Store& store, const Initializer& init, std::uint64_t seed) {
   const Listing listing = list(store, store.keys);
   const Buffer<Slot> slots = listing.slots();
   const Buffer<Key> keys = listing.keys(slots);
+  std::unique_ptr<Backing> backing;
   on_device(store.options.device, [&](Queue& queue) {
     store.attend(queue);
-    const Fill drawn{{slots.size()},
-                     store.dim,
-                     queue.input(std::span(keys)),
-                     queue.input(std::span(slots)),
-                     draw_for(init),
-                     seed,
-                     store.values()};
+    const Mark marked{
+        {slots.size()}, Mark::changed, store.keys.infos(), queue.input(std::span(slots))};
+    Fill drawn{marked.count,  store.dim,      queue.input(std::span(keys)),
+               marked.slots,  draw_for(init), seed,
+               store.values()};
+    if (store.cache) backing = redraw_records(queue, store, listing, drawn);
     queue.launch_one<Fill>(drawn);
-    queue.launch_one<Loop>(Mark{drawn.count, Mark::changed, store.keys.infos(), drawn.slots});
+    queue.launch_one<Loop>(marked);
     follow_default_keys(queue, std::array{&store}, false);
   });
+  if (backing) store.cache->backing = std::move(backing);
   store.options.init = init;
   store.options.seed = seed;
   ++store.version;

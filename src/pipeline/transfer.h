@@ -52,15 +52,23 @@ inline Listing list(const Store& store, const SlotMap& map, Chain chain = checkp
   return Records(store, map, chain).whole();
 }
 
-// `from` is the store's values or state. Quantised rows come out as float32, or as they are.
-void gather(const Store& store, Source from, std::span<const Slot> slots, Target out);
+// Fills those of `out` that are not null. Quantised rows come out as float32, or as they are.
+void gather(const Store& store, std::span<const Slot> slots, const Arrays& out);
 
-// The rows of ascending `slots` as they are stored, in `scratch` unless they lie so already.
-std::span<const std::byte> packed(const Store& store, Source from, std::span<const Slot> slots,
-                                  std::span<std::byte> scratch);
+// The bytes of some rows, in each of a store's arrays.
+template <class Byte>
+using Packed = std::array<std::span<Byte>, 2>;
 
-// Has `write` make the bytes of `to` from `offset` on, counted from the first slot: as many as
-// `scratch` has, in it or in place.
+// `room` as the store would lay rows out in it. An empty array gives null.
+Arrays as_stored(const Store& store, const Packed<std::byte>& room);
+
+// The rows of ascending `slots` as they are stored, in `scratch` unless they lie so already. An
+// array with no scratch is left out.
+Packed<const std::byte> packed(const Store& store, std::span<const Slot> slots,
+                               const Packed<std::byte>& scratch);
+
+// For a store with no tiers. Has `write` make the bytes of `to` from `offset` on, counted from the
+// first slot: as many as `scratch` has, in it or in place.
 using Write = std::function<void(std::span<std::byte>)>;
 void fill(const Store& store, Target to, std::size_t offset, std::span<std::byte> scratch,
           const Write& write);

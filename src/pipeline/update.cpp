@@ -1,6 +1,7 @@
 #include "pipeline/update.h"
 
 #include "pipeline/evict.h"
+#include "pipeline/fetch.h"
 #include "pipeline/snapshot.h"
 #include "table/settings.h"
 
@@ -9,6 +10,43 @@ namespace {
 
 Count rows_of(const Part& part) { return part.group ? part.group->segments() : part.terms.count; }
 Slot* slots_of(const Part& part) { return part.group ? part.group->slots : part.terms.slots; }
+
+bool marks(const Queue& queue, const Stepping& table) {
+  return table.marks || table.store->publication || queue.capture() != 0;
+}
+
+// The rows that the step changes. There are none if it is skipped.
+Count stepped(const Stepping& table) { return {rows_of(table.joined).most, &table.values->rows}; }
+
+void fetch_rows(Queue& queue, std::span<Stepping> tables) {
+  List<Demand> demands(queue.host());
+  for (const Stepping& table : tables) {
+    if (!table.store->cache) continue;
+    demands.push_back({.store = table.store,
+                       .slots = slots_of(table.joined),
+                       .count = rows_of(table.joined),
+                       .flags = Residence::dirty,
+                       .cached_at = table.joined.cached_at});
+  }
+  fetch(queue, demands);
+  for (auto demand = demands.begin(); Stepping& table : tables) {
+    if (table.store->cache) table.frames = demand++->frames;
+  }
+}
+
+// Optimize sees only the frames of a tiered table, so this does its work on the slots.
+void note_slots(Queue& queue, std::span<const Stepping> tables) {
+  queue.launch<Loop>([&](const auto& add) {
+    for (const Stepping& table : tables) {
+      if (table.frames == nullptr) continue;
+      SlotInfo* const infos = table.store->keys.infos();
+      const Slot* const slots = slots_of(table.joined);
+      if (marks(queue, table)) add(Mark{stepped(table), Mark::changed, infos, slots});
+      if (auto* const names = table.store->cache->names.block.as<SlotInfo>())
+        add(NameFrames{stepped(table), slots, table.frames, infos, names});
+    }
+  });
+}
 
 }  // namespace
 
@@ -20,11 +58,6 @@ void update(Queue& queue, std::span<Stepping> tables) {
     for (Stepping& table : tables) {
       Store& store = *stores.emplace_back(table.store);
       parts.push_back({&table.joined, store.dim, store.keys.capacity()});
-      if (table.restarts) {
-        TableOptions options = store.options;
-        options.optimizer = table.optimizer;
-        table.fresh_state = store.make_state(queue, options);
-      }
       if (!table.parts.empty()) {
         accumulated.push_back({&store, table.parts, &table.joined});
         continue;
@@ -37,7 +70,13 @@ void update(Queue& queue, std::span<Stepping> tables) {
   });
   join(queue, accumulated);
   sum_by_slot(queue, nullptr, parts);
-  for (const Stepping& table : tables) {
+  fetch_rows(queue, tables);
+  for (Stepping& table : tables) {
+    if (table.restarts) {
+      TableOptions options = table.store->options;
+      options.optimizer = table.optimizer;
+      table.fresh_state = table.store->make_state(queue, options);
+    }
     if (const auto& snapshot = table.store->snapshot)
       snapshot->preserve(queue, slots_of(table.joined), rows_of(table.joined));
   }
@@ -57,22 +96,24 @@ void update(Queue& queue, std::span<Stepping> tables) {
       }
     }
   });
+  note_slots(queue, tables);
   queue.launch<Optimize>([&](const auto& add) {
     for (const Stepping& table : tables) {
       const Store& store = *table.store;
       const Part& part = table.joined;
-      add(Optimize{{rows_of(part).most, &table.values->rows},
-                   store.dim,
-                   slots_of(part),
-                   part.segments(),
-                   {.values = store.values(),
-                    .state = table.restarts ? table.fresh_state.rows() : store.state(),
-                    .infos = store.keys.infos(),
-                    .mark = table.marks || store.publication || queue.capture() != 0,
-                    .stochastic = store.options.rounding == Rounding::stochastic,
-                    .seed = &table.values->seed},
-                   step_for(table.optimizer, 1).index(),
-                   table.values});
+      add(Optimize{
+          stepped(table),
+          store.dim,
+          store.cache ? table.frames : slots_of(part),
+          part.segments(),
+          {.values = store.values(),
+           .state = table.restarts ? table.fresh_state.array.rows() : store.state(),
+           .infos = store.cache ? store.cache->names.block.as<SlotInfo>() : store.keys.infos(),
+           .mark = !store.cache && marks(queue, table),
+           .stochastic = store.options.rounding == Rounding::stochastic,
+           .seed = &table.values->seed},
+          step_for(table.optimizer, 1).index(),
+          table.values});
     }
   });
   follow_default_keys(queue, stores, false);

@@ -22,7 +22,8 @@ struct Stepping {
 
   StepValues* values = nullptr;
   Part joined = {};
-  RowArray fresh_state = {};
+  FreshState fresh_state = {};
+  const Frame* frames = nullptr;  // Of its rows, if the table has tiers.
 };
 
 void update(Queue& queue, std::span<Stepping> tables);

@@ -19,18 +19,14 @@ Rows export_from(const TableCore& core, Which which, const ExportOptions& option
   const Store& store = *core.store;
   const auto listing = pipeline::list(store, store.keys);
   slots = listing.slots(which == Which::fresh ? pipeline::Only::fresh : pipeline::Only::live);
-  const auto copy_of = [&](Source from, std::size_t width, bool wanted) {
-    Buffer<float> copy(wanted ? slots.size() * width : 0);
-    if (wanted) pipeline::gather(store, from, slots, {copy.data(), width});
-    return copy;
-  };
+  const std::size_t state_width = store.state().stride;
   const auto waiting = pipeline::list(store, store.waiting);
   const Buffer<Slot> waiting_slots = waiting.slots();
   const Status now = store.status();
   const StateLayout layout = state_layout(store.options);
   Rows out{.keys = listing.keys(slots),
-           .values = copy_of(store.values(), core.dim, options.values),
-           .state = copy_of(store.state(), store.state().stride, options.state),
+           .values = Buffer<float>(options.values ? slots.size() * core.dim : 0),
+           .state = Buffer<float>(options.state ? slots.size() * state_width : 0),
            .state_slots = layout.slots.size(),
            .step_count = now.steps,
            .state_columns = layout.columns(core.dim),
@@ -39,6 +35,8 @@ Rows export_from(const TableCore& core, Which which, const ExportOptions& option
            .waiting_keys = waiting.keys(waiting_slots),
            .waiting = waiting.usage(waiting_slots),
            .keys_seen = now.keys_seen};
+  pipeline::gather(store, slots,
+                   {{{out.values.data(), core.dim}, {out.state.data(), state_width}}});
   from_stored(out.state, core.dim, store.options);
   return out;
 }
@@ -49,28 +47,26 @@ void copy_map(const Store& from, const SlotMap& map, Store& to) {
   const std::size_t row_bytes = std::max(from.dim * sizeof(float), from.arrays[1].row_bytes());
   const std::size_t most = std::min(copy_rows, copy_bytes / row_bytes);
   Buffer<std::byte> values(std::min(most, records.size()) * row_bytes);
-  Buffer<std::byte> state(values.size());
+  Buffer<std::byte> state(from.state_is_zero ? 0 : values.size());
   for (std::size_t at = 0; at < records.end(); at += most) {
     const auto listing = records.window(at, most);
     Buffer<Slot> slots = listing.slots();
     const Buffer<Key> keys = listing.keys(slots);
     const auto usage = listing.usage(slots);
     for (Slot& slot : slots) slot += static_cast<Slot>(at);
-    const auto rows_of = [&](Source array, std::span<std::byte> scratch) {
-      if (is_quantised(array.dtype)) {
-        pipeline::gather(from, array, slots, {scratch.data(), from.dim});
-        return Source{scratch.data(), from.dim};
-      }
-      return Source{pipeline::packed(from, array, slots, scratch).data(), array.stride,
-                    array.dtype};
-    };
     pipeline::Contents part{.options = to.options};
     if (&map == &from.waiting) {
       part.rows = {.waiting_keys = keys, .waiting = usage.view()};
     } else {
       part.rows = {.keys = keys, .usage = usage.view()};
-      part.values = rows_of(from.values(), values);
-      if (!from.state_is_zero) part.state = rows_of(from.state(), state);
+      if (is_quantised(from.options.dtype)) {
+        pipeline::gather(from, slots, {Target{values.data(), from.dim}});
+        part.values = {values.data()};
+      } else {
+        const auto rows = pipeline::packed(from, slots, {values, state});
+        part.values = {.data = rows[0].data(), .dtype = from.values().dtype};
+        part.state = {.data = rows[1].data(), .dtype = from.state().dtype};
+      }
     }
     pipeline::load(to, part);
   }
@@ -117,13 +113,14 @@ void Table::replace(const RowsView& rows, std::uint64_t seed, Excess excess) {
   const auto no_saves = core_->lock.exclude_saves();
   core_->write([&] {
     core_->store->check_not_held("get other rows");
+    if (core_->tiered) core_->store->cache->backing->check_usable();
     pipeline::Contents contents{
         .options = core_->store->latest_options(), .rows = rows, .values = {rows.values.data()}};
     contents.options.seed = seed;
     contents.rows.step_count = core_->store->status().steps;
     check_history(contents.options, rows);
     std::unique_ptr<Store> fresh = make_store(dim(), contents.options);
-    pipeline::load(*fresh, contents);
+    pipeline::load_first(*fresh, contents);
     const std::size_t limit = contents.options.max_rows.value_or(max_table_rows);
     if (excess == Excess::refuse && fresh->size() > limit) {
       fail("keys has {} distinct keys, and max_rows is {}", fresh->size(), limit);

@@ -20,7 +20,10 @@ struct TableCore {
   };
 
   TableCore(std::size_t width, const TableOptions& options)
-      : dim(width), device(options.device), store(make_store(width, options)) {}
+      : dim(width),
+        device(options.device),
+        tiered(is_tiered(options)),
+        store(make_store(width, options)) {}
 
   static std::uint64_t next_numbering();
 
@@ -61,6 +64,7 @@ struct TableCore {
 
   const std::size_t dim;
   const Device device;
+  const bool tiered;  // Each call that needs rows then changes the cache, and locks as a writer.
   bool read_only = false;
   bool is_replica = false;  // Whether the store has one, which takes no lock to ask.
   RwLock lock;

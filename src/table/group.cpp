@@ -11,7 +11,8 @@ Members::~Members() {
 TableCore& Members::add(const Table* table, bool writes, std::size_t keys) {
   if (table == nullptr) fail("table must not be null");
   TableCore& core = *Internals::core(*table);
-  members_.push_back({&core, writes && !core.read_only, members_.size(), table, keys});
+  members_.push_back(
+      {&core, (writes && !core.read_only) || core.tiered, members_.size(), table, keys});
   return core;
 }
 

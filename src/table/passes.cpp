@@ -99,8 +99,8 @@ std::vector<std::optional<Gradient>> run_backward(std::span<const Backward> quer
       check_backward(query, record);
       if (weighs) check_rows_kept(queue, record, *core.store, checks);
       auto part = used && query.for_table ? std::make_shared<Gradient::Part>() : nullptr;
-      tables.push_back(
-          {&record, &query, core.store->values(), core.store->keys.slot_bound(), part.get()});
+      tables.push_back({&record, &query, core.store->values(), core.store->keys.slot_bound(),
+                        part.get(), false, core.tiered ? core.store.get() : nullptr});
       if (part) gradients[number] = Internals::gradient(*query.table, std::move(part), record.keys);
     }
     checks.confirm();
@@ -135,8 +135,10 @@ void forward_in_place(const Query& query, const std::function<void(const RowSour
     const Store& store = *table.store;
     use({.values = store.values().data,
          .dtype = store.values().dtype,
-         .row_count = store.replica ? store.keys.capacity() : store.keys.bounds(queue).end(),
-         .rows = {table.record->slots, table.record->keys}});
+         .row_count = store.cache     ? first_slot + store.cache->frames
+                      : store.replica ? store.keys.capacity()
+                                      : store.keys.bounds(queue).end(),
+         .rows = {table.record->places(), table.record->keys}});
   });
 }
 

@@ -75,6 +75,10 @@ void validate(std::size_t dim, const TableOptions& options) {
   check_count("capacity", options.capacity, 0);
   check_count("max_rows", options.max_rows.value_or(1), 1);
   check_count("max_waiting", options.max_waiting.value_or(1), 1);
+  check_count("cache_rows", options.cache_rows.value_or(1), 1);
+  if (!options.spill.empty() && !options.cache_rows)
+    fail("spill needs cache_rows, the number of rows that stay in memory");
+  if (options.spill.contains('\0')) fail("spill must not hold a null character");
   if (options.admit_after == 0) fail("admit_after must be at least 1, got 0");
   if (options.default_key && options.default_key == options.padding_key) {
     fail("default_key must not be the padding_key, which never has a row");

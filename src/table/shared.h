@@ -23,6 +23,15 @@ KEYROW_SHARED void raise_flag(std::uint32_t& flag, std::uint32_t value = 1) {
 #endif
 }
 
+// Reads a word that other threads may raise meanwhile.
+KEYROW_SHARED std::uint32_t read_shared(const std::uint32_t& word) {
+#ifdef __CUDACC__
+  return word;
+#else
+  return __atomic_load_n(&word, __ATOMIC_RELAXED);
+#endif
+}
+
 // Several threads may add to one sum at once. Returns what it was.
 KEYROW_SHARED std::uint64_t add_shared(std::uint64_t& sum, std::uint64_t value) {
 #ifdef __CUDACC__

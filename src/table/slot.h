@@ -12,6 +12,9 @@ inline constexpr Slot absent_slot = 0;   // Its row is what an absent key reads 
 inline constexpr Slot padding_slot = 1;  // Its row is zeros.
 inline constexpr Slot first_slot = 2;
 
+// A Group lists the segments of slots below this in ascending order, so it can sort small numbers.
+inline constexpr Slot ascending_slots = 32;
+
 // A table keeps track of its changes for two chains of files, and for a save that is under way. If
 // that succeeds, its marks become those of the checkpoints.
 enum Chain : std::uint8_t { checkpoints, publications, snapshots, chain_count };

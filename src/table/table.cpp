@@ -2,8 +2,10 @@
 #include "keyrow/table.h"
 
 #include <atomic>
+#include <filesystem>
 
 #include "pipeline/edit.h"
+#include "pipeline/fetch.h"
 #include "runtime/digest.h"
 #include "table/checks.h"
 #include "table/group.h"
@@ -36,7 +38,10 @@ std::uint64_t TableCore::next_numbering() {
 Table::Table(std::size_t dim, const TableOptions& options) {
   check_trainable(options);
   validate(dim, options);
-  core_ = std::make_shared<TableCore>(dim, options);
+  TableOptions own = options;
+  // Later files go to the same folder, whatever the working directory is by then.
+  if (!own.spill.empty()) own.spill = std::filesystem::absolute(own.spill);
+  core_ = std::make_shared<TableCore>(dim, own);
 }
 
 std::size_t Table::dim() const { return core_->dim; }
@@ -79,8 +84,9 @@ Stats Table::stats() const {
   });
   // A lookup on another thread may have added to one of the two only.
   const std::uint64_t hits = all[lookups] - std::min(all[misses], all[lookups]);
-  return {all[lookups],           hits,          hits, all[inserts], all[evictions],
-          all[dropped_gradients], store.nbytes()};
+  return {all[lookups],  hits,           hits - std::min(all[cache_misses], hits),
+          all[inserts],  all[evictions], all[dropped_gradients],
+          store.nbytes()};
 }
 
 void Table::reserve(std::size_t rows) {
@@ -111,6 +117,16 @@ void Table::pool(std::span<const Key> keys, std::span<const std::int64_t> offset
   check_query(query, dim());
   check_size("out", out.size(), bags, dim());
   forward({&query, 1});
+}
+
+void Table::prefetch(std::span<const Key> keys) {
+  check_batch("keys", keys.size());
+  if (!core_->tiered) return;
+  const std::unique_lock writing(core_->lock);
+  on_device(device(), [&](Queue& queue) {
+    core_->store->attend(queue);
+    pipeline::prefetch(queue, *core_->store, keys);
+  });
 }
 
 void Table::contains(std::span<const Key> keys, std::span<bool> out) const {

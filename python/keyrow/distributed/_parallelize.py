@@ -179,6 +179,7 @@ def _keep_share(table: Table, shard: Shard) -> None:
             shares.append(other.select(whole) | {"options": vars(own)})
     received: list[Any] = [None]
     dist.scatter_object_list(received, shares, group=shard.group, group_src=0)
-    received[0]["options"]["device"] = table.device
+    place = {name: getattr(table.options, name) for name in ("device", "cache_rows", "spill")}
+    received[0]["options"] |= place
     table.__setstate__(received[0] | {"trainer": received[0]["trainer"] or table._trainer})
     table._shard = shard

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from keyrow import _torch
 from keyrow._table import Table
+from keyrow.nn._features import as_tensor
 from keyrow.nn._guard import draw_seed, redraw
 from keyrow.nn._handle import Handle
 from keyrow.nn._shard import tables_left_out
@@ -89,6 +90,11 @@ class TableModule(_torch.SelfManagedModule):
     def num_embeddings(self) -> int:
         """The number of rows now."""
         return len(self.table)
+
+    def prefetch(self, input: Tensor, *unused: object) -> None:
+        """Start to fetch the rows for a later call with these arguments, if the table has tiers."""
+        keys = as_tensor(input, "input")
+        self.table.prefetch(keys.values() if keys.is_nested else keys)
 
     def reset_parameters(self) -> None:
         """Draw each row again from the table's `init`, with a new seed."""

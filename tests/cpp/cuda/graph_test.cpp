@@ -138,6 +138,12 @@ TEST_F(Graphs, AReplayWithBadOffsetsChangesNothing) {
   EXPECT_TRUE(same(before, Everything(trainer.tables[0])));
 }
 
+TEST_F(Graphs, ATableWithTiersIsRefused) {
+  Trainer trainer({{4, {.optimizer = AdamW{}, .cache_rows = 100}}}, gpu, 70);
+  warm_up(trainer);
+  EXPECT_THROW(capture([&] { trainer.forward_and_backward(); }), std::logic_error);
+}
+
 TEST_F(Graphs, AGraphOutlastsItsTable) {
   const OnGpu keys(Keys{1});
   const OnGpu out(Floats{0});

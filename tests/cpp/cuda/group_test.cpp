@@ -26,6 +26,15 @@ void expect_twins(const std::vector<Member>& members, std::size_t pooled_keys, f
 
 TEST(Groups, OfUnlikeTablesAgreeToTheBit) { expect_twins(unlike_tables(), 70, 0); }
 
+// Without spill, the CPU's tables are plain ones.
+TEST(Groups, WithSomeCachesAgreeToTheBit) {
+  std::vector<Member> members = unlike_tables();
+  for (std::size_t t = 0; t < members.size(); ++t) {
+    if (t % 4 != 3) members[t].options.cache_rows = 10 + (10 * t);
+  }
+  expect_twins(members, 70, 0);
+}
+
 TEST(Groups, WithLongBagsAgreeToTheBit) {
   std::vector<Member> members = unlike_tables();
   for (Member& member : members) {

@@ -44,6 +44,7 @@ simt::Ledger cost_of(const auto& work) {
 TEST(Ledger, ASteadyStepNeitherWaitsNorAllocates) {
   for (const TableOptions& options : {TableOptions{.capacity = 10000},
                                       {.max_rows = 290},
+                                      {.capacity = 10000, .cache_rows = 300},
                                       {.max_rows = 400, .admit_after = 2, .max_waiting = 100}}) {
     Training training(options);
     const auto steps = [&] {

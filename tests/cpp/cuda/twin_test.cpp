@@ -182,7 +182,15 @@ INSTANTIATE_TEST_SUITE_P(
                  .max_rows = 61,
                  .eviction = Eviction::lfu,
                  .admit_after = 2,
-                 .default_key = -1}}));
+                 .default_key = -1}},
+        // Without spill, the CPU's twin is a plain table.
+        Setting{132, {.optimizer = AdamW{.lr = 0.1}, .cache_rows = 70}},
+        Setting{5,
+                {.optimizer = Adagrad{},
+                 .dtype = brain,
+                 .max_rows = 90,
+                 .default_key = 1,
+                 .cache_rows = 30}}));
 
 TEST(Gpu, SumsHotKeysAndLongBagsAsTheCpuDoes) {
   Random random(1);

@@ -140,7 +140,7 @@ void Episode::save() {
   attempt([&] { table_.save(base); });
   for (std::size_t i = 1; i < chain_.size(); ++i) std::filesystem::remove(chain_[i]);
   chain_ = {base};
-  attempt([&] { replica_ = Table::load(base, {.read_only = true}); });
+  attempt([&] { replica_ = Table::load(base, loading(true)); });
   model_.compare_replica(replica_);
 }
 
@@ -156,11 +156,31 @@ void Episode::save_delta() {
 void Episode::reload() {
   save_delta();
   Table loaded(1);
-  attempt([&] { loaded = Table::load(chain_[0]); });
+  attempt([&] { loaded = Table::load(chain_[0], loading(false)); });
   for (std::size_t i = 1; i < chain_.size(); ++i) attempt([&] { loaded.load_delta(chain_[i]); });
   table_ = std::move(loaded);
   drop_gradient();
   for (auto& [key, entry] : model_.rows) entry.exported = false;
+}
+
+void Episode::prefetch() {
+  const Keys keys = some_keys();
+  attempt([&] { table_.prefetch(keys); });
+}
+
+void Episode::reinitialize() {
+  const std::uint64_t seed = random_.below(1000);
+  attempt([&] { table_.reinitialize(model_.options.init, seed); });
+  model_.reseed(seed);
+  for (auto& [key, entry] : model_.rows) entry.values = model_.first_values(key);
+}
+
+void Episode::copy() {
+  Table other(1);
+  attempt([&] { other = table_.copy(); });
+  table_ = std::move(other);
+  drop_gradient();
+  for (const auto& file : std::exchange(chain_, {})) std::filesystem::remove(file);
 }
 
 }  // namespace keyrow::test

@@ -1,9 +1,12 @@
 // Chooses the options and the calls, and makes each call under the refusals that it must survive.
 #include "episode.h"
 
+#include <gtest/gtest.h>
+
 #include <bit>
 #include <limits>
 
+#include "disk_fault.h"
 #include "runtime/error.h"
 
 namespace keyrow::test {
@@ -24,9 +27,23 @@ auto files_in(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Episode::Episode(std::uint64_t seed, const Scale& scale, bool starved)
+std::size_t run_episodes(std::size_t episodes, const Scale& scale, const Setting& setting) {
+  const char* const factor = std::getenv("KEYROW_EPISODES");
+  if (factor != nullptr) episodes *= std::stoul(factor);
+  std::size_t refusals = 0;
+  for (std::uint64_t seed = 0; seed < episodes && !testing::Test::HasFailure(); ++seed) {
+    Episode episode(seed, scale, setting);
+    for (std::size_t call = 0; call < scale.calls && !testing::Test::HasFailure(); ++call) {
+      EXPECT_NO_THROW(episode.call()) << "seed " << seed << ", call " << call;
+    }
+    refusals += episode.refusals();
+  }
+  return refusals;
+}
+
+Episode::Episode(std::uint64_t seed, const Scale& scale, const Setting& setting)
     : random_(seed),
-      starved_(starved),
+      setting_(setting),
       dim_(std::max<std::size_t>(random_.one_in(3) ? std::bit_floor(random_.below(scale.dim + 1))
                                                    : random_.below(scale.dim + 1),
                                  1)),
@@ -55,7 +72,15 @@ TableOptions Episode::some_options() {
   if (options.max_rows || random_.one_in(2)) options.max_waiting = some_count();
   if (random_.one_in(2)) options.padding_key = universe_[random_.below(3)];
   if (random_.one_in(3)) options.default_key = universe_[3 + random_.below(4)];
+  options.device = setting_.device;
+  if (setting_.cached) options.cache_rows = 1 + ((some_count() - 1) >> random_.below(3));
+  if (setting_.spills) options.spill = folder_.path();
   return options;
+}
+
+LoadOptions Episode::loading(bool read_only) const {
+  const TableOptions& own = model_.options;
+  return {read_only, nullptr, own.device, own.cache_rows, own.spill};
 }
 
 // With such an eps, a sum that cancels to nearly zero does not turn its rounding into a whole step.
@@ -89,18 +114,23 @@ Floats Episode::some_floats(std::size_t count) {
 }
 
 void Episode::attempt(const std::function<void()>& call) {
-  if (!starved_) return call();
+  if (setting_.trouble == Trouble::none) return call();
   const auto before = files_in(folder_.path());
   for (std::size_t allowed = 0;; ++allowed, ++refusals_) {
     try {
-      const Refusal refusal(allowed);
+      std::optional<Refusal> refusal;
+      std::optional<DiskFault> fault;
+      if (setting_.trouble == Trouble::memory) refusal.emplace(allowed);
+      if (setting_.trouble == Trouble::disk) fault.emplace(allowed);
       return call();
     } catch (const std::bad_alloc&) {
-      model_.compare(table_);
-      if (files_in(folder_.path()) != before) {
-        fail<std::runtime_error>("a failed call changed a file");
-      }
+      if (setting_.trouble != Trouble::memory) throw;
+    } catch (const std::filesystem::filesystem_error& error) {
+      if (error.code().value() != EIO && error.code().value() != ENOSPC) throw;
     }
+    model_.compare(table_);
+    if (files_in(folder_.path()) != before)
+      fail<std::runtime_error>("a failed call changed a file");
   }
 }
 
@@ -108,6 +138,7 @@ bool Episode::attempt_insertion(const Keys& keys, bool inserts, const std::funct
   const bool fits = !inserts || model_.fits(keys);
   try {
     attempt(call);
+    std::ignore = table_.size();  // A GPU reports the refusal of a training lookup only later.
   } catch (const std::invalid_argument&) {
     if (fits) throw;
     return false;
@@ -139,12 +170,15 @@ void Episode::call() {
       {"save", &Episode::save, 1},
       {"save_delta", &Episode::save_delta, 4},
       {"reload", &Episode::reload, 1},
+      {"reinitialize", &Episode::reinitialize, 2},
+      {"copy", &Episode::copy, 1},
   };
   std::size_t total = 0;
   for (const Choice& choice : choices) total += choice.weight;
   const Choice* choice = choices;
   for (std::size_t lot = random_.below(total); lot >= choice->weight;) lot -= choice++->weight;
   try {
+    if (setting_.cached && random_.one_in(2)) prefetch();
     (this->*choice->run)();
     model_.compare(table_);
   } catch (const std::exception& error) {

@@ -14,10 +14,23 @@ struct Scale {
   std::size_t calls;
 };
 
+// Each of a call's allocations, or each of its requests to a disk, fails in turn before the call
+// may succeed.
+enum class Trouble : std::uint8_t { none, memory, disk };
+
+struct Setting {
+  Device device = {};
+  bool cached = false;
+  bool spills = false;
+  Trouble trouble = Trouble::none;
+};
+
+// Returns the number of calls that met trouble. KEYROW_EPISODES multiplies the episodes.
+std::size_t run_episodes(std::size_t episodes, const Scale& scale, const Setting& setting = {});
+
 class Episode {
  public:
-  // With `starved`, each of a call's allocations fails in turn before the call may succeed.
-  Episode(std::uint64_t seed, const Scale& scale, bool starved);
+  Episode(std::uint64_t seed, const Scale& scale, const Setting& setting);
 
   // Throws std::runtime_error if the table and the model then differ.
   void call();
@@ -27,6 +40,7 @@ class Episode {
  private:
   // episode.cpp
   TableOptions some_options();
+  [[nodiscard]] LoadOptions loading(bool read_only) const;
   Optimizer some_optimizer();
   Keys some_keys();
   Floats some_floats(std::size_t count);
@@ -55,9 +69,13 @@ class Episode {
   void save();
   void save_delta();
   void reload();
+  void prefetch();
+  void reinitialize();
+  void copy();
 
   Random random_;
-  bool starved_;
+  Setting setting_;
+  ScratchFolder folder_;
   std::size_t refusals_ = 0;
   std::size_t dim_;
   Keys universe_;
@@ -65,7 +83,6 @@ class Episode {
   Table table_{1};
   Gradient pending_;
 
-  ScratchFolder folder_;
   std::vector<std::filesystem::path> chain_;
   Table replica_{1};
 };

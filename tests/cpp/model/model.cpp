@@ -65,6 +65,12 @@ void Model::reseed(std::uint64_t seed) {
   first_values_ = Table(dim, {.init = options.init, .seed = seed, .dtype = options.dtype});
 }
 
+Doubles Model::first_values(Key key) {
+  std::vector<float> first(dim);
+  first_values_.lookup({&key, 1}, first);
+  return {first.begin(), first.end()};
+}
+
 bool Model::fits(std::span<const Key> keys) const {
   if (!options.max_rows) return true;
   std::set<Key> distinct(keys.begin(), keys.end());
@@ -96,12 +102,10 @@ void Model::insert(std::span<const Key> keys,
     if (counts) entry.counter += counts->empty() ? 1 : (*counts)[i];
     entry.last_use = clock;
   }
-  std::vector<float> first(dim);
   for (const Key key : keys) {
     if (!waiting.contains(key) || (counts && waiting[key].counter < options.admit_after)) continue;
     Entry& entry = rows.insert(waiting.extract(key)).position->second;
-    first_values_.lookup({&key, 1}, first);
-    entry.values.assign(first.begin(), first.end());
+    entry.values = first_values(key);
     entry.state.resize(state_size(options.optimizer.value(), dim));
   }
   evict(rows, options.max_rows, [&](const Entry& entry) {

@@ -36,6 +36,7 @@ struct Model {
   void step(Doubles Entry::* sum);
   void reset_optimizer(const Optimizer& optimizer);
   void reseed(std::uint64_t seed);
+  Doubles first_values(Key key);
 
   // Throws std::runtime_error at the first difference. Rounded numbers must be near the model's,
   // which then takes them over. So errors do not add up, and all else must match to the bit.

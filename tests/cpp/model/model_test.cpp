@@ -1,5 +1,4 @@
 // Seeded random calls of each kind, on tables of each dtype and policy, against a model.
-// KEYROW_EPISODES multiplies the number of tables.
 #include <gtest/gtest.h>
 
 #include "episode.h"
@@ -13,27 +12,14 @@ constexpr Scale wide{.keys = 100, .dim = 270, .calls = 60};
 constexpr Scale long_batches{.keys = 60'000, .dim = 2, .calls = 12};
 constexpr Scale mapped{.keys = 1500, .dim = 24, .calls = 25};
 
-// Returns the number of allocations that failed.
-std::size_t run(std::size_t episodes, const Scale& scale, bool starved) {
-  const char* const factor = std::getenv("KEYROW_EPISODES");
-  if (factor != nullptr) episodes *= std::stoul(factor);
-  std::size_t refusals = 0;
-  for (std::uint64_t seed = 0; seed < episodes && !testing::Test::HasFailure(); ++seed) {
-    Episode episode(seed, scale, starved);
-    for (std::size_t call = 0; call < scale.calls && !testing::Test::HasFailure(); ++call) {
-      EXPECT_NO_THROW(episode.call()) << "seed " << seed << ", call " << call;
-    }
-    refusals += episode.refusals();
-  }
-  return refusals;
-}
+constexpr Setting starved{.trouble = Trouble::memory};
 
-TEST(Model, TinyTables) { run(100, tiny, false); }
-TEST(Model, WideRows) { run(30, wide, false); }
-TEST(Model, LongBatches) { run(4, long_batches, false); }
+TEST(Model, TinyTables) { run_episodes(100, tiny); }
+TEST(Model, WideRows) { run_episodes(30, wide); }
+TEST(Model, LongBatches) { run_episodes(4, long_batches); }
 
-TEST(Starved, TinyTablesLoseNothing) { EXPECT_GT(run(2, tiny, true), 1000); }
-TEST(Starved, MappedTablesLoseNothing) { EXPECT_GT(run(3, mapped, true), 100); }
+TEST(Starved, TinyTablesLoseNothing) { EXPECT_GT(run_episodes(2, tiny, starved), 1000); }
+TEST(Starved, MappedTablesLoseNothing) { EXPECT_GT(run_episodes(3, mapped, starved), 100); }
 
 }  // namespace
 }  // namespace keyrow::test
