@@ -104,6 +104,14 @@ class EmbeddingCollection(torch.nn.Module):
             return rows[0]
         return dict.fromkeys(given) | dict(zip(names, rows, strict=True))
 
+    def prefetch(self, batch: Any) -> None:
+        """Start to fetch the rows for a later call with `batch`, in the tables that have tiers."""
+        wanted: dict[Table, list[Tensor]] = {}
+        for name, (keys, *_) in self._split(batch).items():
+            wanted.setdefault(self[self.features[name]].table, []).append(keys.flatten())
+        for table, parts in wanted.items():
+            table.prefetch(parts[0] if len(parts) == 1 else torch.cat(parts))
+
     def _split(self, batch: Any) -> dict[str, Feature]:
         tables, modes = self.features, self.modes
         if isinstance(batch, Tensor):
