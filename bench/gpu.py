@@ -84,13 +84,16 @@ def row(name: object, *figures: float) -> None:
 class Tables:
     """A collection, and one static table that has all its rows, with ready-made row numbers."""
 
-    def __init__(self, bench: Bench, tables: int, rows: int, dim: int, pools: bool) -> None:
+    def __init__(
+        self, bench: Bench, tables: int, rows: int, dim: int, pools: bool, **options: Any
+    ) -> None:
         self.keys, self.rows = bench.keys(tables, rows), rows
         self.ours = keyrow.nn.EmbeddingCollection(
             dict.fromkeys(map(str, range(tables)), dim),
             mode="sum" if pools else None,
             concat=pools,
             device=bench.device,
+            **options,
         )
         values = torch.randn(tables, rows, dim, device=bench.device)
         for table, keys, own in zip(self.ours.tables.values(), self.keys, values, strict=True):
@@ -140,17 +143,23 @@ class Tables:
         return {"keyrow": step, "static": static_step}
 
 
-def published(bench: Bench) -> None:
-    """DynamicEmb's workload."""
+def power_law(bench: Bench, **options: Any) -> tuple[Tables, Callable[[], Any], Contenders]:
+    """Return DynamicEmb's workload: its tables, a source of batches, and the steps."""
     tables, rows, count, dim = 10, 1_600_000 // bench.shrink, 104_857 // bench.shrink, 128
-    work, power = Tables(bench, tables, rows, dim, pools=False), 1 - 1.05
+    work, power = Tables(bench, tables, rows, dim, pools=False, **options), 1 - 1.05
 
     def draw() -> Any:  # By the inverse of the power law's distribution function.
         return work.batch((1 + bench.uniform(tables, count) * (rows**power - 1)) ** (1 / power))
 
-    batch = draw()
-    trainers = work.trainers(torch.rand(tables, count, dim, device=bench.device) + 0.1, batch)
-    keys, distinct = tables * count, len(batch[1].unique())
+    grads = torch.rand(tables, count, dim, device=bench.device) + 0.1
+    return work, draw, work.trainers(grads, draw())
+
+
+def published(bench: Bench) -> None:
+    """DynamicEmb's workload, with all rows on the GPU."""
+    work, draw, trainers = power_law(bench)
+    numbers, dim = draw()[1], work.ours.tables["0"].dim
+    keys, distinct = numbers.numel(), len(numbers.unique())
     lookups = {"keyrow": work.look_up, "static": lambda batch: work.theirs(batch[1])}
     heading(f"{keys:,} keys, {distinct:,} distinct", "keyrow, ms", "static, ms", "copy, ms")
     # A lookup reads each distinct row and writes a row for each key. The rest of a step reads as
@@ -160,6 +169,24 @@ def published(bench: Bench) -> None:
         ("step", trainers, 7 * distinct + 2 * keys),
     ):
         row(name, *bench.medians({**runs, "copy": bench.copier(moved * dim)}, draw))
+
+
+def cached(bench: Bench) -> None:
+    """Its step with the rows in main memory, behind a cache on the GPU."""
+
+    def measure(cache_rows: int) -> list[float]:
+        work, draw, trainers = power_law(bench, cache_rows=cache_rows)
+        table = work.ours.tables["0"]
+        for _ in range(50):  # The cache fills with the popular rows.
+            trainers["keyrow"](draw())
+        before = table.stats()
+        ms = bench.medians({"keyrow": trainers["keyrow"]}, draw)[0]
+        after = table.stats()
+        return [100 * (after.cache_hits - before.cache_hits) / (after.hits - before.hits), ms]
+
+    heading("cache_rows", "cache hits, %", "step, ms")
+    for rows in (1_600_000, 160_000):
+        row(f"{rows // bench.shrink:,}", *measure(rows // bench.shrink))
 
 
 def many_tables(bench: Bench) -> None:
@@ -288,7 +315,8 @@ def update(bench: Bench) -> None:
 
 def main() -> None:
     workloads = {
-        run.__name__: run for run in (published, many_tables, captured, eviction, rates, update)
+        run.__name__: run
+        for run in (published, cached, many_tables, captured, eviction, rates, update)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of: {', '.join(workloads)}")
