@@ -54,6 +54,7 @@ add_library(keyrow STATIC
   pipeline/transfer.cpp
   pipeline/update.cpp
   rows/pinned.cpp
+  rows/row_log.cpp
   rows/scratch_file.cpp
   rows/spill.cpp
   runtime/buffer.cpp

@@ -113,7 +113,8 @@ void fetch_rows(const Store& store, std::span<const Slot> slots, Target out,
 Publication write_table(const TableCore& core, const Path& path, std::optional<Dtype> dtype,
                         bool delta, const Progress& progress) {
   const Store& store = *core.store;
-  CheckpointInfo info{.dim = core.dim, .step_count = core.store->status().steps};
+  const std::uint64_t steps = store.status().steps;
+  CheckpointInfo info{.dim = core.dim, .step_count = steps};
   if (delta) {
     if (core.is_replica)
       fail<std::logic_error>(

@@ -1,4 +1,6 @@
 // Streams a table, or what changed in it, to a file, while other threads train on.
+#include <thread>
+
 #include "files/writer.h"
 #include "pipeline/snapshot.h"
 #include "table/core.h"
@@ -59,16 +61,14 @@ struct Selection {
 // Holds a snapshot of the table for as long as it lasts.
 class Saving {
  public:
-  Saving(TableCore& core, bool delta) : core_(core), store_(*core.store), delta_(delta) {
+  Saving(TableCore& core, const std::filesystem::path& path, bool delta)
+      : core_(core), store_(*core.store), path_(path), delta_(delta) {
     const std::unique_lock writing(core.lock);
     if (is_quantised(store_.options.dtype)) {
       fail("a checkpoint cannot hold rows of {}; publish this table instead",
            name_of(store_.options.dtype));
     }
-    writes_ = core.writes;
-    // So later deltas apply to a merged file too.
-    if (!delta && core.equals_last_file() && !core.read_only) link_ = core.chain.value().link;
-    store_.snapshot = snapshot_ = std::make_shared<Snapshot>(store_);
+    store_.snapshot = snapshot_ = std::make_shared<Snapshot>(store_, absolute(path).parent_path());
   }
   Saving(const Saving&) = delete;
   Saving& operator=(const Saving&) = delete;
@@ -80,7 +80,14 @@ class Saving {
     store_.waiting.forget_snapshot();
   }
 
-  void write(const std::filesystem::path& path, const Progress& progress) {
+  void write(const Progress& progress) {
+    in_turns([&] {
+      if (!snapshot_->take()) return false;
+      writes_ = core_.writes;
+      // So later deltas apply to a merged file too.
+      if (!delta_ && core_.equals_last_file() && !core_.read_only) link_ = core_.chain.value().link;
+      return true;
+    });
     const Snapshot& moment = *snapshot_;
     const auto since = delta_ ? std::optional(core_.chain.value().clock) : std::nullopt;
     const auto read_rows = [&](std::size_t first, std::span<SlotInfo> out) {
@@ -105,7 +112,7 @@ class Saving {
       info.erased_waiting = moment.waiting.erased.size();
     }
 
-    Writer writer(path, info, progress);
+    Writer writer(path_, info, progress);
     write_map(writer, keys, rows);
     write_map(writer, waiting_keys, waiting);
     writer.write_whole(erased_keys, std::as_bytes(std::span(moment.erased)));
@@ -114,12 +121,24 @@ class Saving {
   }
 
   void join_chain() {
-    const std::unique_lock writing(core_.lock);
-    snapshot_->adopt();
-    core_.chain = {link_, snapshot_->status.clock, snapshot_->status.steps, writes_};
+    in_turns([&] {
+      const bool done = snapshot_->adopt();
+      core_.chain.reset();
+      if (done) core_.chain = {link_, snapshot_->status.clock, snapshot_->status.steps, writes_};
+      return done;
+    });
   }
 
  private:
+  // Calls `finishes` as a writer until it returns true. The lock is not fair, so without a pause
+  // no other thread would get it in between.
+  void in_turns(const auto& finishes) {
+    for (std::unique_lock writing(core_.lock); !finishes(); writing.lock()) {
+      writing.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+
   // `first` is keys or waiting_keys, which counters and last_use follow.
   void write_map(Writer& writer, Column first, const Selection& selection) {
     const std::size_t block_rows = writer.tensor(first).block_rows;
@@ -150,8 +169,7 @@ class Saving {
         const std::span slots(scratch.rows.data(), count);
         const std::span own_values(scratch.bytes.data(), count * writer.tensor(values).row_bytes());
         Buffer<std::byte> own_state(count * writer.tensor(state).row_bytes());
-        snapshot_->read_rows(slots, {own_values, own_state});
-        lock.unlock();
+        snapshot_->read_rows(slots, {own_values, own_state}, [&] { lock.unlock(); });
         bytes = writer.write(values, block, own_values) + writer.write(state, block, own_state);
       } else {
         lock.unlock();
@@ -177,6 +195,7 @@ class Saving {
 
   TableCore& core_;
   Store& store_;
+  const std::filesystem::path& path_;
   bool delta_;
   std::uint64_t writes_ = 0;
   Link link_;
@@ -188,8 +207,8 @@ class Saving {
 
 void Table::save(const std::filesystem::path& path, const SaveOptions& options) {
   const auto alone = core_->lock.exclude_saves();
-  checkpoint::Saving saving(*core_, false);
-  saving.write(path, options.progress);
+  checkpoint::Saving saving(*core_, path, false);
+  saving.write(options.progress);
   if (!options.backup && !core_->read_only) saving.join_chain();
 }
 
@@ -198,8 +217,8 @@ void Table::save_delta(const std::filesystem::path& path, const Progress& progre
   core_->check_writable();
   if (!core_->chain) fail<std::logic_error>("a delta needs a base: call save first");
   checkpoint::check_delta_target(path, core_->chain->link);
-  checkpoint::Saving saving(*core_, true);
-  saving.write(path, progress);
+  checkpoint::Saving saving(*core_, path, true);
+  saving.write(progress);
   saving.join_chain();
 }
 

@@ -161,12 +161,12 @@ void SlotMap::set_erased(Queue& queue, Chain chain, std::span<const Key> keys) {
   queue.launch_one<Loop>(counted);
 }
 
-void SlotMap::mark_saved(Queue& queue, Chain chain) {
+void SlotMap::mark_saved(Queue& queue, Chain chain, std::size_t first) {
   const Counts now = counts(queue);
   Recount counted = recount();
   counted.saved[chain] = true;
   queue.launch<Loop>([&](const auto& add) {
-    add(Mark{{now.end()}, Mark::saved, infos(), nullptr, chain});
+    add(Mark{{now.end() - first}, Mark::saved, infos() + first, nullptr, chain});
     add(counted);
   });
   queue.then([this, chain, size = now.size, on_cpu = !queue.fence()] {
@@ -175,7 +175,7 @@ void SlotMap::mark_saved(Queue& queue, Chain chain) {
   });
 }
 
-void SlotMap::adopt_snapshot(Queue& queue) {
+void SlotMap::adopt_snapshot(Queue& queue, std::size_t first) {
   const Counts now = counts(queue);
   const Count gone{now.erased[snapshots]};
   if (!queue.fence() && gone.most == 0) erased_[checkpoints] = {};
@@ -184,11 +184,21 @@ void SlotMap::adopt_snapshot(Queue& queue) {
   counted.saved[checkpoints] = true;
   counted.erased[checkpoints] = gone;
   queue.launch<Loop>([&](const auto& add) {
-    add(Mark{{now.end()}, Mark::snapshot_saved, infos()});
+    add(Mark{{now.end() - first}, Mark::snapshot_saved, infos() + first});
     add(CopyKeys{gone, erased(snapshots), erased(checkpoints)});
     add(counted);
   });
   queue.then([this] { saved_[checkpoints] = saved_[snapshots]; });
+}
+
+void SlotMap::forget_checkpoint(Queue& queue) {
+  Recount counted = recount();
+  counted.saved[checkpoints] = true;
+  queue.launch_one<Loop>(counted);
+  queue.then([this] {
+    saved_[checkpoints] = 0;
+    erased_[checkpoints] = {};
+  });
 }
 
 void SlotMap::forget_snapshot() noexcept {

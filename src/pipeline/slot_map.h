@@ -83,9 +83,12 @@ class SlotMap {
   // there can be none.
   [[nodiscard]] Key* erased(Chain chain) const { return erased_[chain].as<Key>(); }
   void set_erased(Queue& queue, Chain chain, std::span<const Key> keys);
-  void mark_saved(Queue& queue, Chain chain);
+  // In these two, the slots below `first` have their marks already.
+  void mark_saved(Queue& queue, Chain chain, std::size_t first = 0);
   // Makes the snapshot's moment that of the last checkpoint.
-  void adopt_snapshot(Queue& queue);
+  void adopt_snapshot(Queue& queue, std::size_t first = 0);
+  // Stops listing the keys that the last checkpoint has lost. For a CPU.
+  void forget_checkpoint(Queue& queue);
   void forget_snapshot() noexcept;
 
   // Has a map that stays empty find the keys of `index`, whose slots end at `end`.

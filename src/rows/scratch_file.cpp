@@ -126,7 +126,7 @@ int run(const Transfer& transfer) {
 
 }  // namespace
 
-ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
+ScratchFile::ScratchFile(std::filesystem::path folder, Access access) : folder_(std::move(folder)) {
   std::filesystem::create_directories(folder_);
   file_.reset(open(folder_.c_str(), O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (file_ < 0) {  // Some file systems have only files with names.
@@ -134,6 +134,8 @@ ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
     file_.reset(mkostemp(name.data(), O_CLOEXEC));
     if (file_ < 0 || unlink(name.c_str()) != 0) refuse("cannot make a spill file", errno);
   }
+  if (access == Access::cached) return;
+  sector_ = 4096;
   fcntl(file_, F_SETFL, O_DIRECT);  // Where that is refused, the page cache serves.
 #ifdef STATX_DIOALIGN
   struct statx about{};

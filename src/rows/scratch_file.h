@@ -1,8 +1,8 @@
-// A file with no name, for batches of reads and writes that bypass the page cache. It is gone once
-// it is closed, however the process ends.
+// A file with no name, for batches of reads and writes. It is gone once it is closed, however the
+// process ends.
 #pragma once
 
-#include <string>
+#include <cstdint>
 
 #include "files/file.h"
 
@@ -18,8 +18,11 @@ class ScratchFile {
     std::byte* memory;
   };
 
+  // Whether to bypass the page cache, or to use it. Then a sector is one byte.
+  enum class Access : std::uint8_t { direct, cached };
+
   // It makes the folder if need be.
-  explicit ScratchFile(const std::string& folder);
+  ScratchFile(std::filesystem::path folder, Access access);
 
   [[nodiscard]] std::size_t sector() const { return sector_; }
 
@@ -35,7 +38,7 @@ class ScratchFile {
 
   std::filesystem::path folder_;
   checkpoint::Descriptor file_;
-  std::size_t sector_ = 4096;
+  std::size_t sector_ = 1;
   std::size_t size_ = 0;
 };
 

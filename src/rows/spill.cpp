@@ -99,7 +99,7 @@ class Spill final : public Backing {
  public:
   Spill(const std::string& folder, const RecordLayout& records)
       : Backing(records),
-        file_(folder),
+        file_(folder, ScratchFile::Access::direct),
         chunk_places_(std::max(usual_chunk / records.bytes, 1UZ)),
         chunk_bytes_(((chunk_places_ * records.bytes) + file_.sector() - 1) / file_.sector() *
                      file_.sector()) {}

@@ -119,5 +119,35 @@ TEST(Threads, EachKindOfCallRunsBesideTheOthers) {
   EXPECT_TRUE(contents(replica) == contents(table));
 }
 
+// The table is so long that its marks change in several turns, between which keys come and go.
+TEST(Threads, ChainOfALongTableFollowsItsEvictions) {
+  constexpr std::size_t rows = 800'000;
+  Table table(1, {.optimizer = SGD{.lr = 1}, .max_rows = rows});
+  Random random(1);
+  const Keys first = random.keys(rows);
+  lookup(table, first);
+  const ScratchFolder folder;
+  {
+    const std::jthread trainer([&](const std::stop_token& stop) {
+      for (std::size_t at = 0; !stop.stop_requested(); at = (at + 7919) % (rows - 100)) {
+        lookup(table, random.keys(200));
+        table.apply(std::span(first).subspan(at, 100), Floats(100, 1));
+        std::this_thread::sleep_for(std::chrono::microseconds(20));
+      }
+    });
+    table.save(folder.path() / "0");
+    for (const char* name : {"1", "2"}) table.save_delta(folder.path() / name);
+  }
+  table.save_delta(folder.path() / "3");
+  Table loaded = Table::load(folder.path() / "0");
+  for (const char* name : {"1", "2", "3"}) {
+    loaded.load_delta(folder.path() / name);
+    EXPECT_EQ(loaded.size(), rows);
+  }
+  const Rows all = table.export_rows();
+  EXPECT_TRUE(
+      std::ranges::equal(lookup(loaded, {all.keys.begin(), all.keys.end()}, false), all.values));
+}
+
 }  // namespace
 }  // namespace keyrow::test

@@ -59,6 +59,21 @@ TEST_P(Saves, HoldTheMomentAtWhichTheyBegan) {
   }
 }
 
+// So many rows change that they are preserved in a file.
+TEST(LargeSaves, HoldTheirMomentWhileAllRowsChange) {
+  constexpr std::size_t dim = 4096;
+  const Keys keys = Random(5).keys(2000);
+  Table table(dim, {.init = Uniform{}});
+  const Floats expected = lookup(table, keys);
+  const ScratchFolder folder;
+  bool first = true;
+  table.save(folder.path() / "table", {.progress = [&](auto...) {
+               if (std::exchange(first, false)) table.reinitialize(Constant{1}, 0);
+             }});
+  Table loaded = Table::load(folder.path() / "table");
+  EXPECT_TRUE(lookup(loaded, keys) == expected);
+}
+
 INSTANTIATE_TEST_SUITE_P(OnEachDevice, Saves, testing::Values(Device{}, gpu));
 
 }  // namespace
