@@ -5,6 +5,7 @@ import copy
 import os
 import random
 import sys
+import tempfile
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -22,14 +23,14 @@ UNIVERSE = (torch.arange(60) - 30) << 33
 
 
 class Model(torch.nn.Module):
-    def __init__(self, seed):
+    def __init__(self, seed, **tiers):
         super().__init__()
         torch.manual_seed(seed)
         init = keyrow.Normal(0, 0.5)
         tables = {"a": {"dim": 4, "admit_after": 3, "default": 0.25}, "unused": 2}
         tables["b"] = {"dim": 7, "mode": "mean", "padding_key": 0}
-        self.many = keyrow.nn.EmbeddingCollection(tables, {"c": "a"}, init=init)
-        self.single = keyrow.nn.Embedding(4, init=init)
+        self.many = keyrow.nn.EmbeddingCollection(tables, {"c": "a"}, init=init, **tiers)
+        self.single = keyrow.nn.Embedding(4, init=init, **tiers)
         self.bag = keyrow.nn.EmbeddingBag.from_pretrained(
             torch.randn(40, 4), freeze=False, keys=UNIVERSE[:40], mode="max"
         )
@@ -48,7 +49,8 @@ class Run:
 
     def __init__(self, seed, rank=0, ranks=1):
         self.rank, self.ranks = rank, ranks
-        self.model = self.plain = Model(seed)
+        tiers = {"cache_rows": 12, "spill": tempfile.gettempdir()} if ranks == 3 else {}
+        self.model = self.plain = Model(seed, **tiers)
         if ranks > 1:
             self.model = keyrow.distributed.parallelize(self.plain)
         self.optimizer = keyrow.optim.AdamW(self.model.parameters(), lr=0.02, eps=1e-3)
