@@ -175,7 +175,7 @@ void put(Store& store, const RowsView& rows, std::optional<std::uint64_t> steps)
   edit(store, [&](Queue& queue) {
     std::array batch{batch_of(queue, store, store.keys, Access::write, rows.keys)};
     probe_alone(queue, batch);
-    fetch(queue, batch);
+    fetch(queue, batch, Residence::dirty);
     insert(queue, batch);
     const Scatter scatter(queue, batch[0]);
     scatter.write({rows.values.data()}, store.values());
@@ -242,7 +242,7 @@ void reset_state(Store& store, const Optimizer& optimizer, std::uint64_t steps,
     const Source rows{state.floats().data(), state_layout(options).width(store.dim)};
     const bool bypasses =
         store.cache && batch[0].access == Access::read && keys.size() > store.cache->limit;
-    if (!bypasses) fetch(queue, batch);
+    if (!bypasses) fetch(queue, batch, Residence::dirty);
     fresh = bypasses && !given.empty() ? state_in_records(queue, store, options, found, rows)
                                        : store.make_state(queue, options);
 
@@ -272,7 +272,7 @@ void load(Store& store, const Contents& file) {
     batches[0].leaving = gone[0].count.most;
     batches[1].leaving = gone[1].count.most;
     probe_alone(queue, batches);
-    if (file.values.data != nullptr) fetch(queue, batches);
+    if (file.values.data != nullptr) fetch(queue, batches, Residence::dirty);
     if (other_state) fresh = store.make_state(queue, file.options);
 
     insert(queue, batches);

@@ -69,16 +69,13 @@ void make_room(Queue& queue, std::span<const Shortfall> all) {
   }
 }
 
-// Drops those that the host knows to need nothing.
+// Makes the missing slots distinct, and drops the demands that the host knows to need nothing.
 void list_missing(Queue& queue, List<Shortfall>& all) {
-  queue.settle();
   queue.launch<Group>([&](const auto& add) {
     for (Shortfall& each : all) {
-      Demand& demand = *each.demand;
-      if (queue.known({1, each.any_missing}).most == 0) continue;
-      const Group job = distinct(queue, *demand.store, each.wanted, demand.count);
+      const Group job = distinct(queue, *each.demand->store, each.wanted, each.demand->count);
       each.wanted = job.slots;
-      demand.missing = job.segments();
+      each.demand->missing = job.segments();
       add(job);
     }
   });
@@ -197,6 +194,19 @@ void trade(Queue& queue, std::span<Shortfall> all) {
   });
 }
 
+// Locates the rows of all demands. amend(job, shortfall) may change the jobs of those in `all`.
+void locate_each(Queue& queue, std::span<const Demand> demands, std::span<Shortfall> all,
+                 const auto& amend) {
+  queue.launch<Loop>([&](const auto& add) {
+    for (auto each = all.begin(); const Demand& demand : demands) {
+      Locate job = demand.locate();
+      job.flags = demand.flags;
+      if (each != all.end() && each->demand == &demand) amend(job, *each++);
+      add(job);
+    }
+  });
+}
+
 // Finds the frames that there are, and returns the demands that may need more.
 List<Shortfall> locate(Queue& queue, std::span<Demand> demands) {
   List<Shortfall> all(queue.host());
@@ -205,23 +215,26 @@ List<Shortfall> locate(Queue& queue, std::span<Demand> demands) {
     demand.count = queue.known(demand.count);
     demand.frames = queue.take<Frame>(demand.count.most);
     if (demand.count.most != 0 && demand.cached_at != demand.store->cache->tick)
-      all.push_back({&demand, queue.take<Slot>(demand.count.most), queue.zeros<std::uint32_t>(1)});
+      all.push_back({&demand});
   }
   make_room(queue, all);
-  queue.launch<Loop>([&](const auto& add) {
-    for (auto each = all.begin(); const Demand& demand : demands) {
-      const bool may_miss = each != all.end() && each->demand == &demand;
-      if (may_miss) ++each->cache().tick;
-      Locate job = demand.locate();
-      job.flags = demand.flags;
-      if (may_miss) {
-        each->view = job.cache;
-        job.missing = each->wanted;
-        job.any_missing = each++->any_missing;
-        if (demand.counted) job.tally = demand.store->tallies() + cache_misses;
-      }
-      add(job);
-    }
+  // A new tick tells the call's own rows from the victims. A CPU can see first whether there will
+  // be any, so a call that only hits writes nothing.
+  if (!demands[0].store->options.device.is_gpu()) {
+    locate_each(queue, demands, all, [&](Locate& job, Shortfall& each) {
+      job.any_missing = each.any_missing = queue.zeros<std::uint32_t>(1);
+    });
+    queue.settle();
+    std::erase_if(all, [](const Shortfall& each) {
+      return *each.any_missing == 0 && each.demand->new_keys.most == 0;
+    });
+    if (all.empty()) return all;
+  }
+  locate_each(queue, demands, all, [&](Locate& job, Shortfall& each) {
+    ++each.cache().tick;
+    job.cache = each.view = each.cache().view();
+    job.missing = each.wanted = queue.take<Slot>(job.count.most);
+    if (each.demand->counted) job.tally = each.demand->store->tallies() + cache_misses;
   });
   list_missing(queue, all);
   return all;

@@ -78,7 +78,7 @@ void forward(Queue& queue, std::span<const Forward> tables, bool defers) {
   }
   probe(queue, batches, checks);
   if (defers) screen(queue, batches, lookups, checks);
-  fetch(queue, batches);
+  fetch(queue, batches, 0);
   insert(queue, batches);
   close(queue, batches);
 

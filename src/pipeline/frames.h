@@ -53,27 +53,27 @@ struct Locate {
   const Slot* slots;
   Frame* frames;
   std::uint32_t flags = 0;
-  // If set, it gets the slots that have no frame, and absent_slot in place of the others.
-  Slot* missing = nullptr;
+  // Each of these may be null. They tell of the slots that have no frame.
+  Slot* missing = nullptr;  // In place of the others it gets slots that belong to no key.
   std::uint32_t* any_missing = nullptr;
-  std::uint64_t* tally = nullptr;  // If set, it counts those.
+  std::uint64_t* tally = nullptr;
 
   [[nodiscard]] const void* address(std::size_t i) const { return cache.residences + slots[i]; }
 
   KEYROW_SHARED void operator()(std::size_t i) const {
     const Slot slot = slots[i];
     Residence& residence = cache.residences[slot];
-    const Frame frame = residence.frame;
-    const bool misses = frame == no_frame && slot >= first_slot;
-    frames[i] = slot >= first_slot ? frame : slot;
-    if (missing != nullptr) missing[i] = misses ? slot : absent_slot;
-    if (frame != no_frame) {
+    const Frame frame = frames[i] = residence.frame;
+    if (missing != nullptr) missing[i] = frame == no_frame ? slot : absent_slot;
+    if (frame != no_frame) [[likely]] {
       // Repeats of a slot all come to the same word. Threads would fight over a popular one's line.
       const std::uint32_t before = read_shared(residence.use);
       const std::uint32_t use = cache.now | flags | (before % Residence::one_tick);
       if (use != before) raise_flag(residence.use, use);
-    } else if (misses && missing != nullptr) {
-      raise_flag(*any_missing);
+    } else if (slot < first_slot) {
+      frames[i] = slot;
+    } else {
+      if (any_missing != nullptr) raise_flag(*any_missing);
       if (tally != nullptr) add_shared(*tally, 1);
     }
   }

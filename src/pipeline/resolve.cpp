@@ -197,7 +197,7 @@ void probe(Queue& queue, std::span<Batch> batches, Checks& checks) {
   }
 }
 
-void fetch(Queue& queue, std::span<Batch> batches) {
+void fetch(Queue& queue, std::span<Batch> batches, std::uint32_t flags) {
   const auto is_cached = [](const Batch& b) { return b.store->cache && b.map == &b.store->keys; };
   const auto count = std::ranges::count_if(batches, is_cached);
   if (count == 0) return;
@@ -206,7 +206,7 @@ void fetch(Queue& queue, std::span<Batch> batches) {
   for (Batch& batch : batches) {
     if (!is_cached(batch)) continue;
     batch.demand = &demands.emplace_back(batch.store, batch.slots, Count{batch.size},
-                                         batch.counted ? Residence::reused : Residence::dirty,
+                                         batch.counted ? flags | Residence::reused : flags,
                                          batch.counted, batch.new_keys.count);
   }
   fetch(queue, demands);

@@ -65,7 +65,8 @@ Deduplicate deduplication(Queue& queue, const Key* keys, std::size_t count, cons
 void probe(Queue& queue, std::span<Batch> batches, Checks& checks);
 
 // Brings the rows of tiered tables into their caches, and empties frames for their new keys.
-void fetch(Queue& queue, std::span<Batch> batches);
+// `flags` is as in Demand.
+void fetch(Queue& queue, std::span<Batch> batches, std::uint32_t flags);
 
 // Admits and inserts the new keys, and notes the use of all. Then each key has its slot.
 void insert(Queue& queue, std::span<Batch> batches);

@@ -71,7 +71,9 @@ class Handle(GuardedParameter):
     def point_at(self, table: Table) -> None:
         """Stand for this table, as it is now."""
         self.table, self._spare = table, None
-        self.traits = f"{table.dim} {table.dtype} {table._settled}"
+        # A fused kernel reads settled rows again from the same places, which a cache may not keep.
+        settled = table._settled and table.options.cache_rows is None
+        self.traits = f"{table.dim} {table.dtype} {settled}"
         if Handle.of(table) is None:
             table._handle = weakref.ref(self)
         with _torch.plain_tensors():
