@@ -35,7 +35,7 @@ class FusedPass:
     ) -> tuple[list[Tensor], tuple[()]]:
         keys, probe = self._keys, self._probe if wanted else None
         needs_rows = wanted and _kernel.read_by_gradient(self._kernel, _numbers(wanted))[0]
-        if needs_rows and not (self.handles[0].table._settled and self._insert):
+        if needs_rows and not (self.handles[0].traits.endswith("True") and self._insert):
             # A later lookup may change what these keys read.
             self._rows = self._table.lookup(keys, self._insert, probe)
             return self._kernel.program(self._rows, *inputs), ()
