@@ -24,9 +24,9 @@ std::array<RowArray, 2> arrays_for(std::size_t dim, const TableOptions& options)
   return {{{dim, options.dtype}, {state_layout(options).width(dim), stored_state_dtype(options)}}};
 }
 
-Store::Store(Queue& queue, std::size_t width, const TableOptions& settings)
+Store::Store(Queue& queue, std::size_t width, TableOptions settings)
     : dim(width),
-      options(settings),
+      options(std::move(settings)),
       arrays(arrays_for(dim, options)),
       cache(make_cache(queue, dim, options)),
       keys(queue, {options.capacity, options.max_rows, options.padding_key},

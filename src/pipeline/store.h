@@ -28,7 +28,7 @@ struct FreshState {
 
 // It is only data. The phases of the pipeline change it, under the caller's lock.
 struct Store {
-  Store(Queue& queue, std::size_t width, const TableOptions& settings);
+  Store(Queue& queue, std::size_t width, TableOptions settings);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
   ~Store() = default;

@@ -22,8 +22,9 @@ class Pinned final : public Backing {
     std::vector<std::byte*> pages = pages_;
     for (std::size_t at = 0; at < block.size; at += page_bytes()) pages.push_back(block.data + at);
     queue.submit();
-    queue.grow(table_, std::span(pages).size_bytes(), 2 * std::span(pages).size_bytes());
-    queue.transfer(pages.data(), std::span(table_.as<std::byte*>(), count));
+    const auto table = std::as_bytes(std::span(pages));
+    queue.grow(table_, table.size(), 2 * table.size());
+    queue.transfer(table.data(), std::span(table_.data, table.size()));
     blocks_.push_back(block);
     pages_ = std::move(pages);
   }

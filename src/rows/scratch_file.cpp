@@ -63,7 +63,13 @@ struct Transfer {
 // One thread's io_uring.
 class Ring {
  public:
-  Ring() : open_(io_uring_queue_init(depth, &ring_, 0) == 0) {}
+  // A sandbox may allow a ring and forbid its use.
+  Ring() : open_(io_uring_queue_init(depth, &ring_, 0) == 0) {
+    if (!open_) return;
+    io_uring_prep_nop(io_uring_get_sqe(&ring_));
+    usable_ = io_uring_submit_and_wait(&ring_, 1) == 1;
+    io_uring_cq_advance(&ring_, io_uring_cq_ready(&ring_));
+  }
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring() {
@@ -74,7 +80,7 @@ class Ring {
   static Ring* of_this_thread() {
     static thread_local std::optional<Ring> own;
     if (!own || own->process_ != getpid()) own.emplace();
-    return own->open_ ? &*own : nullptr;
+    return own->usable_ ? &*own : nullptr;
   }
 
   int run(const Transfer& transfer) {
@@ -111,6 +117,7 @@ class Ring {
 
   io_uring ring_{};
   bool open_;
+  bool usable_ = false;
   pid_t process_ = getpid();
 };
 

@@ -231,7 +231,7 @@ class Spill final : public Backing {
   // The file grows only while each chunk is fuller than this, which bounds it by three times its
   // records. A lower mark would give shorter writes and a longer file.
   [[nodiscard]] bool is_roomy(std::size_t chunk) const {
-    return 3 * loads_[chunk] <= chunk_places_;
+    return 3UZ * loads_[chunk] <= chunk_places_;
   }
 
   void mark(Place place, bool taken) {

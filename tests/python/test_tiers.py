@@ -137,7 +137,8 @@ def test_a_full_disk_and_a_fork_raise_and_lose_nothing(tmp_path):
             del table
             sys.exit()
         keys = np.arange(len(table))
-        print(os.wait()[1] == 0, (table.lookup(keys) == keys[:, None]).all(), os.listdir(sys.argv[1]))
+        print(os.wait()[1] == 0, (table.lookup(keys) == keys[:, None]).all())
+        print(os.listdir(sys.argv[1]))
     """
     assert run_python(code, tmp_path).split() == ["True"] * 6 + ["[]"]
 
