@@ -34,3 +34,12 @@ target_compile_definitions(phase_bench PRIVATE RUN_TASKS="${run_tasks}")
 target_link_options(phase_bench PRIVATE LINKER:--wrap=${run_tasks})
 target_include_directories(phase_bench PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(phase_bench PRIVATE keyrow::keyrow)
+
+# It needs Debian's librocksdb-dev, and fio.
+find_library(KEYROW_ROCKSDB_LIBRARY rocksdb)
+if(KEYROW_ROCKSDB_LIBRARY)
+  add_executable(disk_bench disk/main.cpp disk/rocksdb.cpp)
+  set_source_files_properties(disk/rocksdb.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-fno-math-errno")
+  target_include_directories(disk_bench PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(disk_bench PRIVATE keyrow::keyrow keyrow_boost_headers "${KEYROW_ROCKSDB_LIBRARY}" OpenMP::OpenMP_CXX)
+endif()
