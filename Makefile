@@ -22,7 +22,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-compare bench-cores bench-fused bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
+	bench-compare bench-cores bench-disk bench-fused bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
 	contenders lint format install packages
 
 demo: install
@@ -88,6 +88,12 @@ bench-scaling: install
 bench-phases: contenders
 	cmake --build $(BUILD) --target phase_bench
 	$(BUILD)/bench/phase_bench $(ARGS)
+
+# For example: make bench-disk ARGS="uniform /mnt/fast"
+bench-disk: install
+	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON
+	cmake --build $(BUILD) --target disk_bench
+	$(BUILD)/bench/disk_bench $(or $(ARGS),uniform build)
 
 bench-registers: install
 	cmake -S . -B $(BUILD) -DKEYROW_BENCH=ON
