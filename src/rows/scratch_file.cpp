@@ -63,7 +63,13 @@ struct Transfer {
 // One thread's io_uring.
 class Ring {
  public:
-  Ring() : open_(io_uring_queue_init(depth, &ring_, 0) == 0) {}
+  // A sandbox may allow a ring and forbid its use.
+  Ring() : open_(io_uring_queue_init(depth, &ring_, 0) == 0) {
+    if (!open_) return;
+    io_uring_prep_nop(io_uring_get_sqe(&ring_));
+    usable_ = io_uring_submit_and_wait(&ring_, 1) == 1;
+    io_uring_cq_advance(&ring_, io_uring_cq_ready(&ring_));
+  }
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring() {
@@ -74,7 +80,7 @@ class Ring {
   static Ring* of_this_thread() {
     static thread_local std::optional<Ring> own;
     if (!own || own->process_ != getpid()) own.emplace();
-    return own->open_ ? &*own : nullptr;
+    return own->usable_ ? &*own : nullptr;
   }
 
   int run(const Transfer& transfer) {
@@ -111,6 +117,7 @@ class Ring {
 
   io_uring ring_{};
   bool open_;
+  bool usable_ = false;
   pid_t process_ = getpid();
 };
 
@@ -126,7 +133,7 @@ int run(const Transfer& transfer) {
 
 }  // namespace
 
-ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
+ScratchFile::ScratchFile(std::filesystem::path folder, Access access) : folder_(std::move(folder)) {
   std::filesystem::create_directories(folder_);
   file_.reset(open(folder_.c_str(), O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (file_ < 0) {  // Some file systems have only files with names.
@@ -134,6 +141,8 @@ ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
     file_.reset(mkostemp(name.data(), O_CLOEXEC));
     if (file_ < 0 || unlink(name.c_str()) != 0) refuse("cannot make a spill file", errno);
   }
+  if (access == Access::cached) return;
+  sector_ = 4096;
   fcntl(file_, F_SETFL, O_DIRECT);  // Where that is refused, the page cache serves.
 #ifdef STATX_DIOALIGN
   struct statx about{};

@@ -99,7 +99,7 @@ class Spill final : public Backing {
  public:
   Spill(const std::string& folder, const RecordLayout& records)
       : Backing(records),
-        file_(folder),
+        file_(folder, ScratchFile::Access::direct),
         chunk_places_(std::max(usual_chunk / records.bytes, 1UZ)),
         chunk_bytes_(((chunk_places_ * records.bytes) + file_.sector() - 1) / file_.sector() *
                      file_.sector()) {}
@@ -231,7 +231,7 @@ class Spill final : public Backing {
   // The file grows only while each chunk is fuller than this, which bounds it by three times its
   // records. A lower mark would give shorter writes and a longer file.
   [[nodiscard]] bool is_roomy(std::size_t chunk) const {
-    return 3 * loads_[chunk] <= chunk_places_;
+    return 3UZ * loads_[chunk] <= chunk_places_;
   }
 
   void mark(Place place, bool taken) {
