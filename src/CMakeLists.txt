@@ -60,6 +60,7 @@ add_library(keyrow STATIC
   table/checks.cpp
   table/contents.cpp
   table/exchange.cpp
+  table/factored.cpp
   table/gradient.cpp
   table/group.cpp
   table/passes.cpp

@@ -35,6 +35,7 @@ struct Query {
   Probe* probe = nullptr;
   // As in LookupOptions, for the keys of all features end to end.
   std::span<const std::uint32_t> occurrences = {};
+  bool counted = true;  // Whether Table::stats counts the keys, as it should not a second reading.
 };
 
 void forward(std::span<const Query> queries);

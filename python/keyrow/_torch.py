@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher as enable_python_dispatcher
+from torch._library.fake_impl import allocate_size
 from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
 from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.compiler import is_exporting
@@ -220,6 +221,7 @@ NOT_EXPORTABLE = (
     "To serve the model, export it with keyrow.serve.export. "
     "To speed the model up, use torch.compile."
 )
+SIZE_CHECKS = (torch._check, torch.ops.aten._assert_scalar.default)
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -234,6 +236,12 @@ def any_size_may_be_one() -> AbstractContextManager[Any]:
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined, no-any-return]
+
+
+def unknown_size() -> torch.SymInt:
+    """In an operator's fake form, return a size that only its data tells, whatever Dynamo's options."""
+    size: torch.SymInt = allocate_size(torch.library.get_ctx()._shape_env)
+    return size
 
 
 def no_recompile_limit() -> AbstractContextManager[Any]:

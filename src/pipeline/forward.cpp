@@ -73,7 +73,7 @@ void forward(Queue& queue, std::span<const Forward> tables, bool defers) {
                        .size = record.keys,
                        .slots = record.slots,
                        .occurrences = queue.input(table.query->occurrences),
-                       .counted = true,
+                       .counted = table.query->counted,
                        .out = plain ? static_cast<float*>(lookup.outputs[0].data) : nullptr});
   }
   probe(queue, batches, checks);
