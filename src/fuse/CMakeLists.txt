@@ -14,6 +14,7 @@ add_library(keyrow_fuse OBJECT
   emit/simt_printer.cpp
   graph/build_arithmetic.cpp
   graph/build_views.cpp
+  graph/factored.cpp
   graph/gradient.cpp
   graph/graph.cpp
   graph/operations.cpp

@@ -1,5 +1,6 @@
 #include "fuse/expression.h"
 
+#include <algorithm>
 #include <map>
 
 namespace keyrow::fuse {
@@ -21,7 +22,11 @@ Expr unchanged(Op op, Expr a, Expr b) {
 
 Expr Terms::make(Term term) {
   term.loops = term.kind == Kind::counter || term.kind == Kind::lane ? bit(term.number) : 0;
-  for (const Expr operand : term.operands) term.loops |= operand->loops;
+  term.height = 0;
+  for (const Expr operand : term.operands) {
+    term.loops |= operand->loops;
+    term.height = std::max(term.height, operand->height + 1);
+  }
   return &*terms_.insert(std::move(term)).first;
 }
 
@@ -71,6 +76,15 @@ Expr Terms::rewrite(Expr e, const std::function<Expr(Expr)>& replace) {
     return result;
   };
   return visit(visit, e);
+}
+
+bool contains(Expr whole, Expr part) {
+  std::set<Expr> seen;
+  const auto visit = [&](const auto& self, Expr e) -> bool {
+    if (e->height <= part->height || !seen.insert(e).second) return e == part;
+    return std::ranges::any_of(e->operands, [&](Expr operand) { return self(self, operand); });
+  };
+  return visit(visit, whole);
 }
 
 std::vector<Expr> subexpressions(const std::vector<Expr>& roots) {

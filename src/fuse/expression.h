@@ -37,6 +37,7 @@ struct Term {
   std::vector<Expr> operands;
   Op op = Op::input;
   Bits loops = 0;  // Those that it changes with.
+  int height = 0;  // Above that of each operand.
 
   auto operator<=>(const Term&) const = default;
 };
@@ -67,6 +68,8 @@ class Terms {
  private:
   std::set<Term> terms_;
 };
+
+bool contains(Expr whole, Expr part);
 
 // Each distinct subexpression of the roots, operands first.
 std::vector<Expr> subexpressions(const std::vector<Expr>& roots);

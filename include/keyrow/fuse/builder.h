@@ -52,6 +52,9 @@ Value gather(Value source, int axis, Value index, Negative negative = Negative::
 Value take(Value source, const std::vector<Value>& indices, int axis = 0,
            Negative negative = Negative::fails);
 
+// torch.index_add: `target`, with `values` added where take(target, {index}, axis) would read.
+Value index_add(Value target, int axis, Value index, Value values);
+
 // Any elementwise operation but cast.
 Value elementwise(Op op, const std::vector<Operand>& operands);
 Value cast(Value x, Dtype dtype);
@@ -68,6 +71,10 @@ Value position_of(Value extreme, Value x, int axis);
 // The number of bags defaults to that of the offsets. An empty bag gives zeros, or ones for prod.
 Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags = {});
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags = {});
+// torch.segment_reduce: as reduce_bags, but the maximum of an empty bag is the lowest value.
+Value reduce_segments(Op op, Value x, Value offsets, Dim bags);
+// For each of `size` positions the number of its bag, or -1 if it is in none.
+Value bag_numbers(Value offsets, Dim bags, Dim size);
 
 inline Value operator-(Value x) { return elementwise(Op::neg, {x}); }
 inline Value operator+(const Operand& a, const Operand& b) { return elementwise(Op::add, {a, b}); }

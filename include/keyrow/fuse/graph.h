@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace keyrow::fuse {
@@ -102,6 +105,7 @@ class Graph {
 
  private:
   std::vector<Node> nodes_;
+  std::multimap<std::size_t, int> by_hash_;
   std::vector<int> inputs_;
   std::vector<int> outputs_;
   std::size_t dim_count_ = 0;
@@ -111,14 +115,30 @@ class Graph {
 // `given`, and returns one for each input listed in `wanted`. It recomputes all that it needs.
 Graph gradient(const Graph& graph, const std::vector<int>& wanted, const std::vector<int>& given);
 
-// The same graph, but with its first input looked up where it is used. The result takes uint32 row
-// numbers in that input's place, and the row array, of `stored`, after all other inputs.
-Graph over_rows(const Graph& graph, Dtype stored);
+// The same graph, but with its first output, of rows, as a sum of a few terms that are much
+// smaller. A term is three outputs, which come after the others: `sources` and `weights` with an
+// element for each row, and `values`. It adds weights[i] * values[sources[i]] to row i, where
+// `values` is taken as a list of rows. Attention and pooling have such gradients. Nothing if there
+// is no such sum.
+std::optional<Graph> factored(const Graph& graph);
 
-// The same for quantised rows, which are three arrays: codes, scales and offsets. The codes are
+// The codes of quantised rows, which are three arrays: codes, scales and offsets. The codes are
 // uint8, but those of int4 come eight to an int32.
 enum class Codes : std::uint8_t { float8, int8, int4 };
-Graph over_rows(const Graph& graph, Codes codes);
+
+// How rows are summed into bags.
+struct Bags {
+  bool ragged = false;  // They have int64 offsets. Otherwise each is a row of the numbers.
+  bool weighted = false;
+  bool mean = false;
+  std::uint32_t padding = 0;  // The number of a row of zeros, which counts for nothing.
+};
+
+// The same graph, but with its first input looked up where it is used. The result takes uint32 row
+// numbers in that input's place. After all other inputs it takes, for ragged bags, an empty bool
+// array [bags, 0] and the offsets; then any weights; and then the arrays that hold the rows.
+Graph over_rows(const Graph& graph, std::variant<Dtype, Codes> stored,
+                const std::optional<Bags>& bags = std::nullopt);
 
 // The names in a graph's text, and back.
 std::string_view name(Op op);

@@ -6,6 +6,7 @@
 #include "../bindings.h"
 #include "fuse.h"
 #include "keyrow/fuse/builder.h"
+#include "table/slot.h"
 
 namespace keyrow::python {
 namespace {
@@ -26,6 +27,13 @@ Operand to_operand(nb::handle object) {
 
 Negative negative(bool wraps) { return wraps ? Negative::wraps : Negative::fails; }
 
+std::variant<fuse::Dtype, fuse::Codes> stored_as(Name dtype) {
+  if (dtype == "float8") return fuse::Codes::float8;
+  if (dtype == "int8") return fuse::Codes::int8;
+  if (dtype == "int4") return fuse::Codes::int4;
+  return dtype_named(dtype);
+}
+
 // Python code that holds a value also holds its graph.
 void bind_value(nb::module_& module) {
   nb::class_<Value>(module, "Value")
@@ -43,6 +51,12 @@ void bind_value(nb::module_& module) {
       .def("gather", [](Value x, int axis, Value index) { return gather(x, axis, index); })
       .def("take", [](Value x, const std::vector<Value>& indices, int axis,
                       bool wraps) { return take(x, indices, axis, negative(wraps)); })
+      .def("index_add", index_add)
+      .def("bag_numbers", bag_numbers)
+      .def("reduce_segments",
+           [](Value x, Name op, Value offsets, Dim bags) {
+             return reduce_segments(op_named(op), x, offsets, bags);
+           })
       .def("reduce",
            [](Value x, Name op, const Axes& axes, bool keep) {
              return op == "mean" ? mean(x, axes, keep) : reduce(op_named(op), x, axes, keep);
@@ -71,15 +85,18 @@ void bind_graph(nb::module_& module) {
       .def("__str__", &Graph::text)
       .def("equate", &Graph::equate)
       .def("gradient", gradient)
+      .def("factored", factored)
       .def("over_rows",
-           [](const Graph& graph, Name dtype) {
-             if (dtype == "float8") return over_rows(graph, fuse::Codes::float8);
-             if (dtype == "int8") return over_rows(graph, fuse::Codes::int8);
-             if (dtype == "int4") return over_rows(graph, fuse::Codes::int4);
-             return over_rows(graph, dtype_named(dtype));
+           [](const Graph& graph, Name dtype) { return over_rows(graph, stored_as(dtype)); })
+      .def("over_bags",
+           [](const Graph& graph, Name dtype, bool ragged, bool weighted, bool mean) {
+             return over_rows(graph, stored_as(dtype), Bags{ragged, weighted, mean, padding_slot});
            })
+      .def("input_numbered",
+           [](Graph& graph, std::size_t input) { return Value{&graph, graph.inputs().at(input)}; })
       .def("reads", [](const Graph& graph,
                        std::size_t input) { return graph.reads(graph.inputs().at(input)); })
+      .def("size", [](Graph& graph, Dim dim) { return fuse::size(graph, dim); })
       .def("iota", [](Graph& graph, Dim size) { return iota(graph, size); })
       .def("input", [](Graph& graph, Name dtype,
                        const Shape& shape) { return input(graph, dtype_named(dtype), shape); })

@@ -13,7 +13,10 @@
 #include "fuse.h"
 #include "keyrow/table.h"
 #include "runtime/cuda/call.h"
+#include "table/checks.h"
 #include "table/codec.h"
+#include "table/factored.h"
+#include "table/group.h"
 
 namespace keyrow::python {
 namespace {
@@ -119,27 +122,71 @@ std::vector<Array> no_rows(Dtype dtype, std::size_t dim, Device device) {
   return arrays_of({.values = nowhere, .dtype = dtype, .row_count = 0}, dim, device);
 }
 
+// The arrays of (keys, offsets, weights, starts_only), which the caller keeps alive.
+class Batch {
+ public:
+  Batch(const Table& table, const nb::tuple& given, bool pooled)
+      : keys(given[0], "keys", table.device()), device_(table.device()) {
+    feature.keys = keys.span();
+    feature.out = {nullptr, pooled ? keys.shape.at(0) : feature.keys.size(), table.dim()};
+    if (!given[1].is_none()) {
+      feature.offsets = Input<std::int64_t>(given[1], "offsets", device_).span();
+      feature.starts_only = nb::cast<bool>(given[3]);
+      feature.out.rows = bag_count(feature.offsets->size(), feature.starts_only);
+      arrays.emplace_back(nullptr, fuse::Dtype::boolean,
+                          fuse::Shape{static_cast<fuse::Dim>(feature.out.rows), 0}, fuse::Shape{},
+                          device_);
+      arrays.push_back(to_array(given[1]));
+    }
+    if (!given[2].is_none()) {
+      feature.weights = Input<float>(given[2], "weights", device_).span();
+      arrays.push_back(to_array(given[2]));
+    }
+  }
+
+  // A graph's inputs, with no rows yet.
+  [[nodiscard]] std::vector<Array> inputs(const void* numbers, const nb::args& others) const {
+    std::vector<Array> all = to_arrays(others);
+    all.emplace(all.begin(), numbers, fuse::Dtype::uint32, fuse::Shape(std::from_range, keys.shape),
+                fuse::Shape{}, device_)
+        ->trusted = true;
+    all.append_range(arrays);
+    return all;
+  }
+
+  Input<Key> keys;
+  Feature feature;
+  std::vector<Array> arrays;  // Those of the bags, as a graph from over_rows takes them.
+
+ private:
+  Device device_;
+};
+
 // Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
-nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool insert,
-               Probe* probe, const nb::args& others) {
+nb::tuple read(const Program& program, Table& table, const nb::tuple& feature, nb::handle mode,
+               bool insert, bool counted, Probe* probe, const nb::args& others) {
   const Device device = table.device();
-  const Input<Key> keys(key_array, "keys", device);
-  const fuse::Shape shape(keys.shape.begin(), keys.shape.end());
-  Kind kind = keys.kind;
+  const Batch batch(table, feature, !mode.is_none());
+  Query query{.table = &table,
+              .features = {&batch.feature, 1},
+              .insert = insert,
+              .probe = probe,
+              .counted = counted};
+  if (!mode.is_none()) query.mode = to_pooling(mode);
+  Kind kind = batch.keys.kind;
   kind.device = device;
   follow_streams(device, kind.exchange());
-  Allocation<std::uint32_t> numbers(kind, keys.shape);
-  std::vector<Array> inputs = to_arrays(others);
-  inputs.insert(inputs.begin(), Array(numbers.span.data(), fuse::Dtype::uint32, shape, {}, device));
-  inputs[0].trusted = true;
+  Allocation<std::uint32_t> numbers(kind, batch.keys.shape);
+  std::vector<Array> inputs = batch.inputs(numbers.span.data(), others);
   const std::size_t given = inputs.size();
 
   Outputs outputs;
   without_gil([&] {
     // No compiler runs under the table's lock, and inputs that do not fit insert no keys.
+    check_query(query, table.dim());
     inputs.append_range(no_rows(table.options().dtype, table.dim(), device));
     program.prepare(inputs);
-    const auto use = [&](const RowSource& source) {
+    forward_in_place(query, [&](const RowSource& source) {
       if (device.is_gpu()) {
         cuda::Call(device).copy(numbers.span.data(), source.rows.data(), source.rows.size());
       } else {
@@ -148,10 +195,42 @@ nb::tuple read(const Program& program, Table& table, nb::handle key_array, bool 
       inputs.resize(given);
       inputs.append_range(arrays_of(source, table.dim(), device));
       outputs.compute(program, inputs);
-    };
-    table.read(keys.span(), use, {.insert = insert, .probe = probe});
+    });
   });
   return nb::make_tuple(outputs.tensors(kind), numbers.wrap());
+}
+
+Explanation explain_read(const Program& program, const Table& table, const nb::tuple& feature,
+                         bool pooled, const nb::args& others) {
+  const Batch batch(table, feature, pooled);
+  alignas(64) static constexpr std::uint32_t nowhere = 0;
+  std::vector<Array> inputs = batch.inputs(&nowhere, others);
+  inputs.append_range(no_rows(table.options().dtype, table.dim(), table.device()));
+  return program.explain(inputs);
+}
+
+// One lookup of all these features that reads no row.
+void resolve(Table& table, const nb::list& given, bool insert) {
+  std::vector<Feature> features;
+  for (const nb::handle feature : given)
+    features.push_back(Batch(table, nb::cast<nb::tuple>(feature), false).feature);
+  without_gil([&] {
+    forward_in_place({.table = &table, .features = features, .insert = insert},
+                     [](const RowSource&) {});
+  });
+}
+
+// `arrays` are the outputs that fuse::factored adds.
+Gradient factored_gradient(const Table& table, const Probe& probe, const nb::list& arrays) {
+  const Device device = table.device();
+  std::vector<Factors> terms;
+  for (std::size_t i = 0; i < arrays.size(); i += 3) {
+    const auto sources = Input<std::int32_t>(arrays[i], "sources", device).span();
+    terms.push_back({{reinterpret_cast<const std::uint32_t*>(sources.data()), sources.size()},
+                     Input<float>(arrays[i + 1], "weights", device).span(),
+                     Input<float>(arrays[i + 2], "values", device).span()});
+  }
+  return without_gil([&] { return backward_factored(table, probe, terms); });
 }
 
 }  // namespace
@@ -165,6 +244,8 @@ void bind_program(nb::module_& module) {
     }
   });
   module.def("cache_folder", fuse::cache_folder);
+  module.def("resolve", resolve);
+  module.def("factored_gradient", factored_gradient);
   nb::enum_<Template>(module, "Template")
       .value("cheapest", Template::cheapest)
       .value("simd", Template::simd)
@@ -179,15 +260,11 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const fuse::Graph&, Template, std::string_view>())
       .def("__call__", run)
-      .def("read", read, "table"_a, "keys"_a, "insert"_a, "probe"_a.none(), "others"_a)
+      .def("read", read, "table"_a, "feature"_a, "mode"_a.none(), "insert"_a, "counted"_a,
+           "probe"_a.none(), "others"_a)
       .def("explain", [](const Program& program,
                          const nb::args& tensors) { return program.explain(to_arrays(tensors)); })
-      .def("explain_read",
-           [](const Program& program, nb::handle dtype, std::size_t dim, const nb::args& tensors) {
-             std::vector<Array> inputs = to_arrays(tensors);
-             inputs.append_range(no_rows(to_dtype(dtype), dim, inputs.at(0).device));
-             return program.explain(inputs);
-           });
+      .def("explain_read", explain_read);
 }
 
 }  // namespace keyrow::python

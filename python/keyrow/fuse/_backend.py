@@ -13,6 +13,7 @@ from keyrow.fuse._native import Template
 from keyrow.fuse._regions import pays_beside_inductor
 from keyrow.fuse._rewriting import MakeCall, fuse, needs_gradient, table_call
 from keyrow.fuse._roles import Role, assign_roles, facts
+from keyrow.fuse._separating import separate_sequences
 from keyrow.fuse._tracing import is_part
 
 
@@ -46,6 +47,7 @@ def rewrite(
         )
     graph = module.graph
     if assign_roles(graph):
+        separate_sequences(graph)
         if all(facts(n).free or facts(n).role is Role.FUSIBLE for n in graph.nodes):
             trial = copy.deepcopy(graph)
             fuse(trial, template, alone)

@@ -28,7 +28,7 @@ def is_one(size: Any) -> bool:
 
 @dataclass(frozen=True)
 class Carrier:
-    """A call to be added to Dynamo's graph, to bring a size or a number into the kernel."""
+    """A call to be added to Dynamo's graph, to bring a size, a number or offsets into the kernel."""
 
     function: Any
     args: tuple[Any, ...]
@@ -50,15 +50,18 @@ class Builder:
         self._batch_of_one = batch_of_one
         self._known: dict[int, Value] = {}
         self._shapes: list[Any] = []
+        self._nodes: dict[int, fx.Node] = {}
 
     def enter(self, node: fx.Node) -> None:
         """Make the node's tensor arguments known. Those that no added node gives become inputs."""
         self._known.clear()
+        self._nodes.clear()
         for source in node.all_input_nodes:
             if isinstance(tensor := example(source), Tensor):
                 if source not in self.values:
                     self.values[source] = self._input(source, tensor.dtype, tensor.shape)
                 self.learn(tensor, self.values[source])
+                self._nodes[id(tensor)] = source
 
     def start_with_rows(self, lookup: fx.Node) -> None:
         """Make the rows of a table lookup the first input."""
@@ -85,7 +88,7 @@ class Builder:
         if isinstance(argument, SymInt | SymFloat):
             dtype = torch.int64 if isinstance(argument, SymInt) else torch.float32
             carrier = Carrier(torch.scalar_tensor, (self._node(argument),), dtype)
-            return self._input(carrier, dtype, ())
+            return self.carried(carrier, dtype, ())
         if isinstance(argument, int | float):
             return argument
         if isinstance(argument, tuple):
@@ -98,7 +101,18 @@ class Builder:
         if is_one(size):
             return 1
         carrier = Carrier(torch.empty, (self._node(size), 0), torch.bool)
-        return self._input(carrier, torch.bool, (size, 0)).shape[0]
+        return self.carried(carrier, torch.bool, (size, 0)).shape[0]
+
+    def carried(self, carrier: Carrier, dtype: torch.dtype, shape: Any) -> Value:
+        """Return the input that this call gives."""
+        if carrier in self.inputs:
+            return self.graph.input_numbered(self.inputs.index(carrier))
+        return self._input(carrier, dtype, shape)
+
+    def node_of(self, argument: Tensor) -> fx.Node:
+        """Return the node that gives one of the entered node's own arguments."""
+        require(id(argument) in self._nodes)
+        return self._nodes[id(argument)]
 
     def misses_a_broadcast(self) -> bool:
         """Tell whether a leading 1 was made equal to another size."""

@@ -10,9 +10,11 @@ from torch import Tensor, fx
 
 from keyrow._torch import no_recompile_limit
 from keyrow.fuse._backend import direct_call, rewrite
-from keyrow.fuse._kernel import Kernel, over_rows
+from keyrow.fuse._fused_pass import explain_read
+from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._lookup import as_lookup
-from keyrow.fuse._tracing import example
+from keyrow.nn._features import as_native
+from keyrow.nn._handle import Handle
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,20 @@ def explain(
 
     def reporting_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node:
         lookup = as_lookup(inputs[0])
-        device = example(lookup.handle).device if lookup else None
 
-        def report(*tensors: Tensor) -> None:
+        def report(own: tuple[Any, ...], *others: Tensor) -> None:
             if lookup is None:
-                e = kernel.program.explain(*tensors)
+                e = kernel.program.explain(*own, *others)
             else:
-                numbers = torch.empty(tensors[0].shape, dtype=torch.uint32, device=device)
-                program = over_rows(kernel, lookup.dtype).program
-                e = program.explain_read(lookup.dtype, lookup.dim, numbers, *tensors[1:])
+                token, *ids = own
+                feature = as_native((ids[0], ids[1], ids[2], lookup.entry.starts_only))
+                e = explain_read(
+                    Handle.by_number(int(token[0])), lookup.entry, feature, kernel, others
+                )
             kernels.append(KernelReport(e.graph, e.rewrites, e.chosen.name, e.stages, e.source))
 
-        graph.call_function(report, (lookup.keys if lookup else inputs[0], *inputs[1:]))
+        own = (lookup.token, lookup.keys, lookup.offsets, lookup.weights) if lookup else inputs[:1]
+        graph.call_function(report, (tuple(own), *inputs[1:]))
         return direct_call(graph, kernel, inputs)
 
     def backend(module: fx.GraphModule, example_inputs: Any) -> Callable[..., Any]:

@@ -37,8 +37,24 @@ def gradient_of(kernel: Kernel, wanted: tuple[int, ...], given: tuple[int, ...])
 
 
 @cache
-def over_rows(kernel: Kernel, dtype: str) -> Kernel:
-    return kernel_for(str(kernel.graph.over_rows(dtype)), kernel.key[1])
+def over_rows(kernel: Kernel, dtype: str, bags: tuple[bool, bool, bool] | None) -> Kernel:
+    """`bags` tells whether they have offsets, whether weights, and whether they are averaged."""
+    graph = kernel.graph.over_bags(dtype, *bags) if bags else kernel.graph.over_rows(dtype)
+    return kernel_for(str(graph), kernel.key[1])
+
+
+@cache
+def with_rows(kernel: Kernel) -> Kernel:
+    """Return a kernel that also gives its first input, last."""
+    graph = Graph.parse(kernel.key[0])
+    graph.input_numbered(0).output()
+    return kernel_for(str(graph), kernel.key[1])
+
+
+@cache
+def factored(kernel: Kernel) -> Kernel | None:
+    graph = kernel.graph.factored()
+    return graph and kernel_for(str(graph), kernel.key[1])
 
 
 @cache

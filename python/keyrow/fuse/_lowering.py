@@ -13,7 +13,7 @@ from torch import SymInt, Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from keyrow.fuse import _loads
+from keyrow.fuse import _loads, _segments
 from keyrow.fuse._arithmetic import ELEMENTWISE
 from keyrow.fuse._builder import Builder, dtype_name, is_one, require
 from keyrow.fuse._native import Value, apply
@@ -162,6 +162,9 @@ _ATEN: dict[str, Callable[..., Any]] = {
     "index_select": _loads.index_select,
     "embedding": _loads.embedding,
     "gather": _loads.gather,
+    "segment_reduce": _segments.segment_reduce,
+    "repeat_interleave": _segments.repeat_interleave,
+    "index_add": _segments.index_add,
     **dict.fromkeys(("_to_copy", "clone", "alias"), _convert),
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze", "slice", "select"), _reshape),
     **dict.fromkeys(("transpose", "t"), _transpose),

@@ -1,5 +1,6 @@
 """Finds the groups of nodes that become one kernel each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,7 @@ def next_region(graph: fx.Graph, done: set[fx.Node]) -> Region | None:
         if facts(node).role is Role.BARRIER or facts(node).waits:
             if group := _first_group(stretch, done):
                 nodes = [n for n in stretch if n in group]
-                return Region(nodes, [n for n in nodes if not facts(n).free and _escapes(n, group)])
+                return Region(nodes, [n for n in nodes if not facts(n).free and escapes(n, group)])
             stretch = []
         stretch.append(node)
     return None
@@ -41,9 +42,9 @@ def next_region(graph: fx.Graph, done: set[fx.Node]) -> Region | None:
 
 def _first_group(stretch: list[fx.Node], done: set[fx.Node]) -> set[fx.Node]:
     fusible = {n for n in stretch if facts(n).role is Role.FUSIBLE} - done
-    # A kernel holds its table's lock, so it takes one lookup: first that with the most axes.
+    # A kernel holds its table's lock, so it takes one lookup: first that with the most rows.
     lookups = [n for n in stretch if n in fusible and facts(n).lookup]
-    lookups.sort(key=lambda n: -example(n)[0].ndim)
+    lookups.sort(key=_rank, reverse=True)
     groups = _downstream(stretch, fusible.difference(lookups[1:]))
     if not groups:
         return set()
@@ -54,6 +55,33 @@ def _first_group(stretch: list[fx.Node], done: set[fx.Node]) -> set[fx.Node]:
     return group
 
 
+def _rank(lookup: fx.Node) -> tuple[int, bool]:
+    ends = reductions_of([user for rows in lookup.users for user in rows.users])
+    return example(lookup)[0].ndim, bool(ends)
+
+
+def reductions_of(users: Iterable[fx.Node]) -> set[fx.Node]:
+    """Return the reductions in which these uses of rows end, if a kernel can do all up to them."""
+    seen: set[fx.Node] = set()
+    waiting = list(users)
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if facts(node).role is not Role.FUSIBLE or facts(node).loads:
+            return set()
+        if not facts(node).reduces:
+            waiting += node.users
+    return {node for node in seen if facts(node).reduces}
+
+
+def _needs_in_memory(user: fx.Node, source: fx.Node) -> bool:
+    """A table takes its keys from memory, and PyTorch works offsets out of lengths."""
+    if facts(user).calls_any(("segment_reduce", "repeat_interleave")):
+        return isinstance(x := example(source), Tensor) and not x.is_floating_point()
+    return facts(user).lookup
+
+
 def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.Node]]:
     """Return the loads with all that follows from them, up to a node that needs outside help."""
     group_of: dict[fx.Node, set[fx.Node]] = {}
@@ -62,7 +90,7 @@ def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.No
         sources = node.all_input_nodes
         joined = set().union(*(group_of[n] for n in sources if n in group_of))
         fits = len(joined) < _MOST_NODES or is_part(node)
-        fits = fits and not (facts(node).lookup and joined)  # Its keys must be in memory.
+        fits = fits and not any(n in group_of and _needs_in_memory(node, n) for n in sources)
         if node in fusible and waiting.isdisjoint(sources) and fits:
             if joined or facts(node).loads:
                 joined.add(node)
@@ -75,18 +103,21 @@ def _downstream(stretch: list[fx.Node], fusible: set[fx.Node]) -> list[set[fx.No
 def _add_upstream(group: set[fx.Node], stretch: list[fx.Node], fusible: set[fx.Node]) -> None:
     """Add the work on indices, sources and side inputs that only the group needs."""
     for node in reversed(stretch):
-        used = any(user in group and not facts(user).lookup for user in node.users)
+        used = any(user in group and not _needs_in_memory(user, node) for user in node.users)
         if node not in fusible or not used or len(group) >= 2 * _MOST_NODES:
             continue
         single = isinstance(example(node), Tensor) and not is_part(node)
-        alone = facts(node).free or not _escapes(node, group)
+        alone = facts(node).free or not escapes(node, group)
         if single and alone and not facts(node).multiplies_matrices:
             group.add(node)
 
 
-def _escapes(node: fx.Node, group: set[fx.Node]) -> bool:
+def escapes(node: fx.Node, group: set[fx.Node]) -> bool:
+    """Tell whether the node's value must be written out."""
     return any(
-        user not in group or facts(user).lookup or (facts(user).free and _escapes(user, group))
+        user not in group
+        or _needs_in_memory(user, node)
+        or (facts(user).free and escapes(user, group))
         for user in node.users
     )
 

@@ -10,10 +10,11 @@ from torch import fx
 from keyrow._torch import pytree
 from keyrow.fuse._builder import Builder, Carrier, require
 from keyrow.fuse._kernel import Kernel, kernel_for
-from keyrow.fuse._lookup import as_lookup
+from keyrow.fuse._lookup import as_lookup, lookups_in
 from keyrow.fuse._lowering import lower
 from keyrow.fuse._regions import Region, next_region
 from keyrow.fuse._roles import facts, symbols_before
+from keyrow.fuse._separating import read_again
 from keyrow.fuse._tracing import example
 
 MakeCall = Callable[[fx.Graph, Kernel, list[fx.Node]], fx.Node]
@@ -29,10 +30,19 @@ def fuse(
     """Replace each region that is wanted. The nodes must have their roles."""
     done: set[fx.Node] = set()
     while region := next_region(graph, done):
+        if read_again(graph, region):
+            continue
         done.update(n for n in region.nodes if not facts(n).free)
-        only_rows = region.lookup and all(n in region.lookup.users for n in region.outputs)
-        if region.outputs and not only_rows and wanted(region):
+        if region.outputs and not _is_plain_lookup(region) and wanted(region):
             _replace(graph, region, template, make_call)
+
+
+def _is_plain_lookup(region: Region) -> bool:
+    """Tell whether the table's own kernels can do all of it. They always count their keys."""
+    call = region.lookup
+    if not call or any(n not in call.users for n in region.outputs):
+        return False
+    return lookups_in(call)[0].entry.work == "all"
 
 
 def needs_gradient(nodes: list[fx.Node]) -> bool:
@@ -42,9 +52,10 @@ def needs_gradient(nodes: list[fx.Node]) -> bool:
 
 def table_call(graph: fx.Graph, kernel: Kernel, inputs: list[fx.Node]) -> fx.Node | None:
     """Add the call of a kernel whose first input is a lookup. Return None for any other."""
-    if as_lookup(inputs[0]) is None:
+    if (lookup := as_lookup(inputs[0])) is None:
         return None
-    arguments = (*inputs[0].args[:-3], inputs[1:], *kernel.key)
+    weights = [lookup.weights] if lookup.weights else []
+    arguments = (*inputs[0].args[:-3], weights + inputs[1:], *kernel.key)
     return graph.call_function(torch.ops.keyrow.lookup.default, arguments)
 
 

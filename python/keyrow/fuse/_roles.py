@@ -2,15 +2,16 @@
 
 import enum
 import operator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import SymBool, SymFloat, SymInt, Tensor, fx
 
-from keyrow._torch import FakeTensor, FakeTensorMode
+from keyrow._torch import SIZE_CHECKS, FakeTensor, FakeTensorMode
 from keyrow.fuse._arithmetic import ELEMENTWISE
 from keyrow.fuse._builder import Builder
-from keyrow.fuse._lookup import Lookup, as_lookup
+from keyrow.fuse._lookup import as_lookup, commutes, is_call, lookups_in
 from keyrow.fuse._lowering import LOADS, lower
 from keyrow.fuse._tracing import (
     ImpureError,
@@ -30,6 +31,8 @@ _IN_PLACE: dict[Any, Any] = {
     },
 }
 _PRODUCTS = ("mm", "mv", "dot", "convolution")
+_POOLS = ("segment_reduce", "index_add")
+_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin", "linalg_vector_norm", *_POOLS)
 
 
 class Role(enum.Enum):
@@ -48,12 +51,23 @@ class Facts:
 
     @property
     def loads(self) -> bool:
-        calls = self.trace.calls
-        return self.lookup or (self.role is Role.FUSIBLE and any(c.name in LOADS for c in calls))
+        return self.lookup or (self.role is Role.FUSIBLE and self.calls_any(LOADS))
+
+    @property
+    def pools(self) -> bool:
+        """It sums ragged sequences up."""
+        return self.calls_any(_POOLS)
+
+    @property
+    def reduces(self) -> bool:
+        return self.multiplies_matrices or self.calls_any(_REDUCTIONS)
 
     @property
     def multiplies_matrices(self) -> bool:
         return any(call.name.endswith(_PRODUCTS) for call in self.trace.calls)
+
+    def calls_any(self, names: Container[str]) -> bool:
+        return any(call.name in names for call in self.trace.calls)
 
 
 def facts(node: fx.Node) -> Facts:
@@ -94,13 +108,12 @@ def _examine(node: fx.Node, mode: FakeTensorMode) -> Facts:
         return Facts()
     if node.op == "output":
         return Facts(Role.BARRIER)
-    if isinstance(example(node), SymInt | SymFloat | SymBool):
+    if isinstance(example(node), SymInt | SymFloat | SymBool) or node.target in SIZE_CHECKS:
         return Facts()
-    if lookup := as_lookup(node):
-        return _examine_lookup(node, lookup)
+    if is_call(node):
+        return _examine_lookup(node)
     if is_part(node):
-        fusible = facts(node.all_input_nodes[0]).role is Role.FUSIBLE
-        return Facts(Role.FUSIBLE, free=False) if fusible else Facts()
+        return _examine_part(node)
     try:
         _drop_mutation(node, mode)
         traced = trace(node, function_of(node), mode)
@@ -114,11 +127,24 @@ def _examine(node: fx.Node, mode: FakeTensorMode) -> Facts:
     return Facts(Role.FUSIBLE, traced, free)
 
 
-def _examine_lookup(node: fx.Node, lookup: Lookup) -> Facts:
-    calls = node.graph.find_nodes(op="call_function", target=node.target)
-    others = {n: found for n in calls if (found := as_lookup(n)) and found.token is lookup.token}
-    commutes = lookup.settled and all(other.insert == lookup.insert for other in others.values())
-    waits = not commutes and node is not next(iter(others))
+def note_lookup(call: fx.Node) -> None:
+    """Give a new call on tables its facts, and its results theirs."""
+    call.meta["keyrow"] = _examine_lookup(call)
+    for part in call.users:
+        part.meta["keyrow"] = _examine_part(part)
+
+
+def _examine_part(node: fx.Node) -> Facts:
+    fusible = facts(node.all_input_nodes[0]).role is Role.FUSIBLE
+    return Facts(Role.FUSIBLE, free=False) if fusible else Facts()
+
+
+def _examine_lookup(call: fx.Node) -> Facts:
+    if (lookup := as_lookup(call)) is None:
+        return Facts(Role.BARRIER, free=lookups_in(call)[0].entry.work == "keys")
+    calls = call.graph.find_nodes(op="call_function", target=call.target)
+    first = next(n for n in calls if any(each.token is lookup.token for each in lookups_in(n)))
+    waits = call is not first and not commutes(call.graph, lookup)
     return Facts(Role.FUSIBLE, free=False, lookup=True, waits=waits)
 
 

@@ -86,7 +86,9 @@ def trace(node: fx.Node, function: Any, mode: FakeTensorMode) -> Trace:
             raise ImpureError from error
 
 
-def _is_pure(op: Any, args: Any, writes_own: bool) -> bool:
+def _is_pure(op: Any, args: Any, kwargs: dict[str, Any], writes_own: bool) -> bool:
+    if op is torch.ops.aten.repeat_interleave.Tensor:
+        return kwargs.get("output_size") is not None
     if op is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on data.
         return all(i is None or i.dtype in (torch.int32, torch.int64) for i in args[1])
     # Batch norm's schema does not own up to its running statistics.
@@ -107,7 +109,7 @@ class _Recorder(TorchDispatchMode):
         # Some functions write to a copy that they made.
         own = [call.result for call in self.calls if call.name == "clone"]
         writes_own = func.name().split(".")[0].endswith("_") and any(x is args[0] for x in own)
-        if not _is_pure(func, args, writes_own):
+        if not _is_pure(func, args, kwargs or {}, writes_own):
             raise ImpureError
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor | tuple | list):

@@ -39,6 +39,14 @@ class Entry(NamedTuple):
     has_offsets: bool
     has_weights: bool
     starts_only: bool
+    work: str = "all"
+    """The fuser may split a lookup: "keys" only inserts and counts, and "rows" only reads."""
+
+    def shape_of(self, feature: Feature) -> tuple[int, ...]:
+        """Return the shape of the feature's result."""
+        keys, offsets, _, starts_only = feature
+        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - (not starts_only)]
+        return (*(bags if self.mode else keys.shape), self.dim)
 
 
 def read_traced(
@@ -70,7 +78,7 @@ def entries_of(plan: str) -> list[Entry]:
     return [Entry(int(dim), *(words.get(w, w) for w in rest)) for dim, *rest in lines]  # type: ignore[arg-type]
 
 
-def _features(plan: str, ids: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Feature]:
+def features_of(plan: str, ids: Sequence[Any], inputs: Sequence[Any]) -> list[Feature]:
     tensors, weights = iter(ids), iter(inputs)
     return [
         (
@@ -102,7 +110,8 @@ class _TracedRead(NamedTuple):
     def forward(
         self, inputs: Sequence[Tensor], wanted: tuple[bool, ...]
     ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        others = inputs[len(entries_of(self.plan)) :]
+        entries = entries_of(self.plan)
+        others = inputs[len(entries) :]
         *results, ticket = torch.ops.keyrow.read(
             self.tokens, self.ids, self.plan, self.concat, others, *self.kernel, wanted
         )
@@ -111,7 +120,7 @@ class _TracedRead(NamedTuple):
         if not wanted:
             return results, ()
         if self.kernel[0]:
-            return results, [ticket, *_fuser().to_save(self.kernel, wanted, others)]
+            return results, [ticket, *_fuser().to_save(entries[0], self.kernel, wanted, others)]
         return results, [ticket, *(hollow(x, x.shape) for x in others)]
 
     def backward(
@@ -143,6 +152,8 @@ def _lookup(
         inputs = [*handles, *inputs]
         devices = [x.device for x in inputs]
         read = _TracedRead(devices, tokens, ids, plan, concat, (graph, template))
+        if entries_of(plan)[0].work == "keys":
+            return list(read.forward(inputs, ())[0])
         return list(differentiable(read, inputs))
 
 
@@ -159,14 +170,17 @@ def _read(
     numbers, serial = [token.tolist()[0] for token in tokens], next(_serials)
     entries = entries_of(plan)
     handles = [Handle.by_number(number) for number in numbers[: len(entries)]]
-    features = list(map(as_native, _features(plan, ids, inputs)))
-    trains = [entry.trains for entry in entries]
+    features = list(map(as_native, features_of(plan, ids, inputs)))
+    trains = [entry.trains and entry.work != "rows" for entry in entries]
+    ticket = tokens[0].new_tensor([(number, serial) for number in numbers])
+    if entries[0].work == "keys":
+        _fuser().resolve(handles[0], trains[0], features)
+        return [ticket]
     if graph:
-        run = _fuser().FusedPass(handles[0], trains[0], features[0], (graph, template))
+        run = _fuser().FusedPass(handles[0], entries[0], features[0], (graph, template))
     else:
         run = Pass(handles, [entry.mode for entry in entries], trains, features, concat)
     results, _ = run.forward(inputs, tuple(wanted))
-    ticket = tokens[0].new_tensor([(number, serial) for number in numbers])
     if wanted:
         for handle in itertools.compress(handles, wanted):
             handle.expect_stash()
@@ -199,14 +213,15 @@ def _fake_read(
 ) -> list[Tensor]:
     if torch.compiler.is_exporting():
         raise RuntimeError(_torch.NOT_EXPORTABLE)
-    results = []
-    features = _features(plan, ids, inputs)
-    for entry, (keys, offsets, _, starts_only) in zip(entries_of(plan), features, strict=True):
-        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - (not starts_only)]
-        shape = (*(bags if entry.mode else keys.shape), entry.dim)
-        results.append(keys.new_empty(shape, dtype=torch.float32))
+    entries = entries_of(plan)
+    results = [
+        feature[0].new_empty(entry.shape_of(feature), dtype=torch.float32)
+        for entry, feature in zip(entries, features_of(plan, ids, inputs), strict=True)
+        if entry.work != "keys"
+    ]
     if graph:
-        results = _fuser().fake_outputs(graph, template, [*results, *inputs])
+        others = inputs[entries[0].has_weights :]
+        results = _fuser().fake_outputs(graph, template, [*results, *others])
     elif concat:
         results = [torch.cat(results, -1)]
     return [*results, tokens[0].new_empty(len(tokens), 2)]

@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from keyrow import _core, _torch
 from keyrow._arrays import as_floats, as_integers, as_vector
+from keyrow._operators import define_operator
 
 Feature: TypeAlias = tuple[Tensor, Tensor | None, Tensor | None, bool]
 """Keys, offsets, weights, and whether the offsets leave out the last bag's end.
@@ -118,17 +119,34 @@ def from_keyed_jagged(batch: Any, known: Container[str]) -> dict[str, Feature]:
     count = lengths.shape[0]  # An export would take its len() for a constant.
     if not names or count % len(names):
         raise ValueError(f"lengths has {count} entries for {len(names)} features")
-    ends = lengths.view(len(names), count // len(names)).cumsum(1)
-    offsets = torch.nn.functional.pad(ends, (1, 0))
-    sizes = offsets[:, -1].tolist()
     keys = as_vector(as_tensor(batch.values(), "values"), "values")
+    if is_dynamo_compiling() and not is_exporting():
+        *ids, offsets = torch.ops.keyrow.split_keyed(keys, lengths, len(names))
+    else:
+        ids, offsets = _split_keyed(keys, lengths, len(names))
     weights = batch.weights_or_none() if hasattr(batch, "weights_or_none") else None
     if weights is not None:
-        weights = as_floats(weights, "weights", tuple(keys.shape)).split(sizes)
-    parts = zip(
-        names, keys.split(sizes), offsets.unbind(), weights or [None] * len(names), strict=True
-    )
-    return {name: (ids, at, scales, False) for name, ids, at, scales in parts if name in known}
+        weights = as_floats(weights, "weights", tuple(keys.shape))
+        weights = weights.split([own.shape[0] for own in ids])
+    parts = zip(names, ids, offsets.unbind(), weights or [None] * len(names), strict=True)
+    return {name: (own, at, scales, False) for name, own, at, scales in parts if name in known}
+
+
+def _split_keyed(keys: Tensor, lengths: Tensor, count: int) -> tuple[Sequence[Tensor], Tensor]:
+    """Return each feature's keys, and a row of offsets for each."""
+    ends = lengths.view(count, lengths.shape[0] // count).cumsum(1)
+    offsets = torch.nn.functional.pad(ends, (1, 0))
+    return keys.split(offsets[:, -1].tolist()), offsets
+
+
+def _split_keyed_copies(keys: Tensor, lengths: Tensor, count: int) -> list[Tensor]:
+    ids, offsets = _split_keyed(keys, lengths, count)
+    return [*(own.clone() for own in ids), offsets]
+
+
+def _fake_split_keyed(keys: Tensor, lengths: Tensor, count: int) -> list[Tensor]:
+    ids = [keys.new_empty(_torch.unknown_size()) for _ in range(count)]
+    return [*ids, lengths.new_empty(count, lengths.shape[0] // count + 1)]
 
 
 def _is_traceable(keys: object) -> bool:
@@ -151,3 +169,12 @@ def _flatten(nested: Any) -> tuple[Tensor, Tensor]:
         return nested.values(), nested.offsets()
     parts = nested.unbind()
     return torch.cat(parts), torch.tensor([0, *map(len, parts)], device="cpu").cumsum(0)
+
+
+# Dynamo would break the graph where the features' sizes are read from `lengths`.
+define_operator(
+    "keyrow::split_keyed",
+    "(Tensor keys, Tensor lengths, int count) -> Tensor[]",
+    _split_keyed_copies,
+    _fake_split_keyed,
+)

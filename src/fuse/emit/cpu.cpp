@@ -82,7 +82,7 @@ class StageEmitter {
   }
 
   void prefetch() {
-    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_)) {
+    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_, fetched_)) {
       const std::string size = printer_.print(terms_.size(nest_->loops[nest_->row].size));
       scopes_.open_branch(printer_.variable(worth));
       scopes_.line("prefetch(" + printer_.row_start(load) + ", " + size + ");");
@@ -188,6 +188,7 @@ class StageEmitter {
   Terms& terms_;
   const Stage& stage_;
   const Nest* nest_ = nullptr;
+  Fetched fetched_;
   Scopes scopes_;
   CpuPrinter printer_;
 };

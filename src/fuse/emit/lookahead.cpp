@@ -22,11 +22,8 @@ std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
 }
 
 // Nests number their loops differently, so this goes by the buffer and the node that indexes it.
-bool same_rows(Expr a, Expr b) {
-  const auto check = [](Expr load) {
-    return (*std::ranges::find_if(load->operands, is_index_check))->number;
-  };
-  return a->number == b->number && check(a) == check(b);
+Fetched::value_type name_of_rows(Expr load) {
+  return {load->number, (*std::ranges::find_if(load->operands, is_index_check))->number};
 }
 
 // Enough rows to keep about 64 cache lines on their way.
@@ -99,19 +96,18 @@ std::vector<Expr> advance(Terms& terms, const Nest& nest, Bits loops, std::int64
 
 }  // namespace
 
-std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest) {
+std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest,
+                                  Fetched& fetched) {
   std::vector<Expr> loads = indexed_rows(plan, nest);
-  for (const Nest* earlier = stage.nests.data(); earlier != &nest; ++earlier) {
-    for (const Expr fetched : indexed_rows(plan, *earlier)) {
-      std::erase_if(loads, [&](Expr load) { return same_rows(load, fetched); });
-    }
-  }
+  std::erase_if(loads, [&](Expr load) { return fetched.contains(name_of_rows(load)); });
+  if (loads.empty()) return {};
+  for (const Expr load : loads) fetched.insert(name_of_rows(load));
 
+  // A thread skips the rows that it does not own.
+  const std::int64_t turns = distance(plan, nest, loads) * (stage.owned_axis ? 4 : 1);
   Terms& terms = plan.terms;
   std::vector<Lookahead> found;
   for (const Expr load : loads) {
-    // A thread skips the rows that it does not own.
-    const std::int64_t turns = distance(plan, nest, loads) * (stage.owned_axis ? 4 : 1);
     const Storage& buffer = plan.buffers[load->number];
     const Bits loops = load->loops & ~bit(nest.row);
     const bool flat = std::ranges::all_of(subexpressions({load}), [&](Expr e) {

@@ -10,7 +10,11 @@ struct Lookahead {
   Expr worth;  // True if the array is too large to stay in the cache.
 };
 
-// One for each indexed row that the nest touches, unless an earlier nest of the stage does too.
-std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest);
+// The rows that the earlier nests of a stage touch, by their buffer and their check.
+using Fetched = std::set<std::pair<std::int64_t, std::int64_t>>;
+
+// One for each other indexed row that the nest touches. It adds those to `fetched`.
+std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest,
+                                  Fetched& fetched);
 
 }  // namespace keyrow::fuse

@@ -177,9 +177,12 @@ Value position_of(Value extreme, Value x, int axis) {
 }
 
 Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags) {
-  const Value result =
-      reduction(op, accumulable(op, x), {0}, offsets, bags ? *bags : offsets.dim(0));
+  const Value result = reduce_segments(op, x, offsets, bags ? *bags : offsets.dim(0));
   return is_extreme(op) ? where(bag_sizes(x, offsets, bags) > 0, result, false) : result;
+}
+
+Value reduce_segments(Op op, Value x, Value offsets, Dim bags) {
+  return reduction(op, accumulable(op, x), {0}, offsets, bags);
 }
 
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags) {

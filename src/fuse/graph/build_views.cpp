@@ -189,4 +189,23 @@ Value take(Value source, const std::vector<Value>& indices, int axis, Negative n
   return add(graph, std::move(node));
 }
 
+Value scatter_add(Value target, const Node& load, Value values) {
+  Node node{Op::scatter_add, target.dtype(), target.shape(), load.operands, load.axes, load.number};
+  node.operands[0] = values.node;
+  node.operands.insert(node.operands.begin(), target.node);
+  return add(*target.graph, std::move(node));
+}
+
+Value index_add(Value target, int axis, Value index, Value values) {
+  const Value load = take(target, {index}, axis);
+  broadcast(Op::scatter_add, {load, values});
+  return scatter_add(target, Node((*target.graph)[load.node]), values);
+}
+
+Value bag_numbers(Value offsets, Dim bags, Dim size) {
+  Graph& graph = *offsets.graph;
+  const Value from_one = iota(graph, bags) + 1;
+  return add(graph, {Op::spread, Dtype::int64, {size}, {from_one.node, offsets.node}}) - 1;
+}
+
 }  // namespace keyrow::fuse

@@ -21,6 +21,9 @@ int from_front(const Graph& graph, Op op, int axis, int rank);
 // Op::view, with chains of views folded into one.
 Value view(Value x, const Shape& shape, Axes axes);
 
+// `target`, with `values` added where the gather `load` would read it.
+Value scatter_add(Value target, const Node& load, Value values);
+
 // The shape that all values expand to, once the sizes that must agree have been equated.
 Shape broadcast(Op op, const std::vector<Value>& values);
 

@@ -103,13 +103,10 @@ class Groups {
   [[nodiscard]] Value share(Value value) const {
     const Shape shape = x_.shape();
     if (!has_bags(node_)) return expand(value, shape);
-    Graph& graph = *x_.graph;
     const int axis = node_.axes[0];
-    const Value from_one = iota(graph, node_.shape[axis]) + 1;
-    const Value bags =
-        add(graph, {Op::spread, Dtype::int64, {shape[axis]}, {from_one.node, offsets().node}});
-    const Value shared = take(value, {elementwise(Op::maximum, {bags - 1, 0})}, axis);
-    return where(view(bags, shape, {axis}) > 0, shared, false);
+    const Value bags = bag_numbers(offsets(), node_.shape[axis], shape[axis]);
+    const Value shared = take(value, {elementwise(Op::maximum, {bags, 0})}, axis);
+    return where(view(bags, shape, {axis}) >= 0, shared, false);
   }
 
  private:
@@ -172,12 +169,7 @@ class Backward {
   Value total(int id) {
     const Node node = graph_[id];
     Value sum = totals_[id].value_or(constant(graph_, node.dtype, 0, node.shape));
-    for (const auto& [load, g] : loads_[id]) {
-      Node scatter{Op::scatter_add, node.dtype, node.shape, load.operands, load.axes, load.number};
-      scatter.operands[0] = g.node;
-      scatter.operands.insert(scatter.operands.begin(), sum.node);
-      sum = add(graph_, std::move(scatter));
-    }
+    for (const auto& [load, g] : loads_[id]) sum = scatter_add(sum, load, g);
     return sum;
   }
 

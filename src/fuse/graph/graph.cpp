@@ -1,18 +1,37 @@
 #include <algorithm>
+#include <bit>
 
 #include "fuse/graph/operations.h"
 
 namespace keyrow::fuse {
+namespace {
+
+// It leaves out the shape, which Graph::equate may change.
+std::size_t hash_of(const Node& node) {
+  auto hash = static_cast<std::size_t>(node.number);
+  const auto mix = [&](std::size_t word) {
+    hash = (std::rotl(hash, 23) ^ word) * 0x9E3779B97F4A7C15;
+  };
+  mix(static_cast<std::size_t>(node.op));
+  for (const int operand : node.operands) mix(operand);
+  for (const int axis : node.axes) mix(axis);
+  return hash;
+}
+
+}  // namespace
 
 int Graph::add(Node node) {
   if (node.op == Op::input) node.number = std::ssize(inputs_);
-  const auto found = std::ranges::find(nodes_, node);
-  const auto id = static_cast<int>(found - nodes_.begin());
-  if (found != nodes_.end()) return id;
+  const std::size_t hash = hash_of(node);
+  for (auto [at, end] = by_hash_.equal_range(hash); at != end; ++at) {
+    if (nodes_[at->second] == node) return at->second;
+  }
+  const auto id = static_cast<int>(nodes_.size());
   verify(*this, node);
   if (node.op == Op::input) inputs_.push_back(id);
   for (const Dim dim : node.shape) dim_count_ += dim == new_dim() ? 1 : 0;
   nodes_.push_back(std::move(node));
+  by_hash_.emplace(hash, id);
   return id;
 }
 
@@ -26,16 +45,20 @@ void Graph::add_output(int node) {
 
 bool Graph::equate(Dim a, Dim b) {
   const auto [lost, kept] = std::minmax(a, b);  // A fixed size wins, and then the older.
-  if (is_fixed(lost)) return a == b;
+  if (is_fixed(lost) || a == b) return a == b;
   for (Node& node : nodes_) std::ranges::replace(node.shape, lost, kept);
   return true;
 }
 
-bool Graph::reads(int node) const {
-  const auto among = [=](const std::vector<int>& ids) {
-    return std::ranges::count(ids, node) != 0;
-  };
-  return among(outputs_) || std::ranges::any_of(nodes_, among, &Node::operands);
+bool Graph::reads(int node) const { return count_uses(*this).at(node) != 0; }
+
+std::vector<int> count_uses(const Graph& graph) {
+  std::vector<int> uses(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    for (const int operand : node.operands) ++uses[operand];
+  }
+  for (const int output : graph.outputs()) ++uses[output];
+  return uses;
 }
 
 Graph Graph::pruned(const std::vector<int>& outputs) const {
@@ -48,15 +71,13 @@ Graph Graph::pruned(const std::vector<int>& outputs) const {
 
   Graph graph;
   std::vector<int> ids(nodes_.size());
-  Shape seen;
+  std::map<Dim, Dim> renamed;
   const auto copy = [&](int id) {
     Node node = nodes_[id];
     for (int& operand : node.operands) operand = ids[operand];
     for (Dim& dim : node.shape) {
-      if (is_fixed(dim)) continue;
-      const Dim place = std::ranges::find(seen, dim) - seen.begin();
-      if (place == std::ssize(seen)) seen.push_back(dim);
-      dim = dim_numbered(place);
+      if (!is_fixed(dim))
+        dim = renamed.try_emplace(dim, dim_numbered(std::ssize(renamed))).first->second;
     }
     ids[id] = graph.add(std::move(node));
   };

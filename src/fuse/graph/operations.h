@@ -46,6 +46,9 @@ inline std::string text(Device device) {
   return device.is_gpu() ? "cuda:" + std::to_string(device.gpu) : "the CPU";
 }
 
+// For each node, how many operands and outputs name it.
+std::vector<int> count_uses(const Graph& graph);
+
 // Throws unless the node is right for the graph that it is about to join.
 void verify(const Graph& graph, const Node& node);
 

@@ -35,38 +35,75 @@ Value dequantised(Value numbers, Dim dim, Codes codes) {
   return (cast(code, Dtype::float32) * scale) + offset;
 }
 
-// read(numbers, dim) adds the inputs that hold rows, and gives those with the numbers.
-Graph looking_up(const Graph& graph, const auto& read) {
+// Adds the arrays that hold rows to the graph's inputs.
+Value rows_at(Value numbers, Dim dim, std::variant<Dtype, Codes> stored) {
+  if (const auto* const codes = std::get_if<Codes>(&stored))
+    return dequantised(numbers, dim, *codes);
+  return take(input(*numbers.graph, std::get<Dtype>(stored), {any, dim}), {numbers});
+}
+
+// Adds the bags' arrays to the graph's inputs, and then those of the rows.
+Value pooled(Value numbers, const Shape& shape, std::variant<Dtype, Codes> stored,
+             const Bags& bags) {
+  Graph& graph = *numbers.graph;
+  std::optional<Value> offsets;
+  std::optional<Value> weights;
+  if (bags.ragged) offsets = input(graph, Dtype::int64, {any});
+  if (bags.weighted) weights = input(graph, Dtype::float32, numbers.shape());
+  const auto sum = [&](Value x) {
+    return offsets ? reduction(Op::sum, x, {0}, offsets, shape[0]) : reduce(Op::sum, x, {1});
+  };
+  const Value real = ne(numbers, bags.padding);
+  Value rows = cast(rows_at(numbers, shape[1], stored), Dtype::float32);
+  if (weights) rows = rows * unsqueeze(where(real, *weights, 0), -1);
+  if (!bags.mean) return sum(rows);
+  const Value count = sum(cast(unsqueeze(real, -1), Dtype::float32));
+  return sum(rows) / elementwise(Op::maximum, {count, 1});
+}
+
+}  // namespace
+
+Graph over_rows(const Graph& graph, std::variant<Dtype, Codes> stored,
+                const std::optional<Bags>& bags) {
   const Graph old = graph.pruned(graph.outputs());  // Which has its inputs first.
   const std::size_t inputs = old.inputs().size();
   if (inputs == 0 || old[0].shape.empty() || !is_fixed(old[0].shape.back())) {
     fail("the graph's first input must be rows of a fixed length");
   }
+  if (bags && old[0].shape.size() != 2) fail("pooled rows must have two axes");
 
+  // The keys of bags have a size of their own. Sizes are numbered as the inputs bring them.
   Graph result;
-  std::vector<int> ids;
+  std::map<Dim, Dim> sizes;
+  const auto renamed = [&](Shape shape) {
+    Dim next = result.new_dim();
+    for (Dim& dim : shape) {
+      if (is_fixed(dim)) continue;
+      const auto [found, is_new] = sizes.try_emplace(dim, next);
+      next -= is_new ? 1 : 0;
+      dim = found->second;
+    }
+    return shape;
+  };
   const Shape& shape = old[0].shape;
-  const Value numbers = input(result, Dtype::uint32, {shape.begin(), shape.end() - 1});
+  const bool ragged = bags && bags->ragged;
+  Shape keys = ragged ? Shape{} : renamed({shape.begin(), shape.end() - 1});
+  if (bags) keys.push_back(dim_numbered(std::ssize(sizes)));
+  const Value numbers = input(result, Dtype::uint32, keys);
+
+  std::vector<int> ids;
   for (Node node : old.nodes()) {
+    if (!ids.empty()) node.shape = renamed(node.shape);
     for (int& operand : node.operands) operand = ids[operand];
     ids.push_back(ids.empty() ? numbers.node : result.add(std::move(node)));
-    if (ids.size() == inputs) ids[0] = cast(read(numbers, shape.back()), old[0].dtype).node;
+    if (ids.size() != inputs) continue;
+    if (ragged) input(result, Dtype::boolean, renamed({shape[0], 0}));
+    const Value rows = bags ? pooled(numbers, renamed(shape), stored, *bags)
+                            : rows_at(numbers, shape.back(), stored);
+    ids[0] = cast(rows, old[0].dtype).node;
   }
   for (const int output : old.outputs()) result.add_output(ids[output]);
   return result;
-}
-
-}  // namespace
-
-Graph over_rows(const Graph& graph, Dtype stored) {
-  return looking_up(graph, [&](Value numbers, Dim dim) {
-    return take(input(*numbers.graph, stored, {any, dim}), {numbers});
-  });
-}
-
-Graph over_rows(const Graph& graph, Codes codes) {
-  return looking_up(graph,
-                    [&](Value numbers, Dim dim) { return dequantised(numbers, dim, codes); });
 }
 
 }  // namespace keyrow::fuse

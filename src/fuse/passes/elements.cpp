@@ -40,9 +40,8 @@ Expr Elements::compute(int id, const Coordinates& at) {
   Expr value = read(node.operands[0], from);
   if (node.op == Op::view) return value;
   // A source that is broadcast along the indexed axis ignores the index, which may still be bad.
-  const std::vector<Expr> used = subexpressions({value});
   for (std::size_t j = 0; j < from.size(); ++j) {
-    if (node.axes[j] >= 0 || std::ranges::count(used, from[j]) != 0) continue;
+    if (node.axes[j] >= 0 || contains(value, from[j])) continue;
     value = terms_.make({Kind::after, value->type, 0, {value, from[j]}});
   }
   return value;
@@ -102,9 +101,9 @@ Loop Elements::bag(int id, Expr number, Dim size) {
 }
 
 Expr Elements::check(Kind kind, Check::What what, int id, std::vector<Expr> operands) {
-  const auto number = std::ranges::find(plan_.checks, id, &Check::node) - plan_.checks.begin();
-  if (number == std::ssize(plan_.checks)) plan_.checks.push_back({what, id});
-  return terms_.make({kind, operands[0]->type, number, operands});
+  const auto [found, is_new] = checks_.try_emplace(id, std::ssize(plan_.checks));
+  if (is_new) plan_.checks.push_back({what, id});
+  return terms_.make({kind, operands[0]->type, found->second, operands});
 }
 
 }  // namespace keyrow::fuse

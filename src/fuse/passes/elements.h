@@ -33,6 +33,7 @@ class Elements {
   Plan& plan_;
   Terms& terms_;
   std::map<std::pair<int, Coordinates>, Expr> computed_;
+  std::map<int, std::int64_t> checks_;  // The number of each node's check.
 };
 
 }  // namespace keyrow::fuse

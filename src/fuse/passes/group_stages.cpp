@@ -1,6 +1,7 @@
 // A nest may join a stage if each element that it reads from that stage was written in the same
 // turn of the shared loops. Then no thread needs another's work, and the value needs only a tile.
 #include <algorithm>
+#include <utility>
 
 #include "fuse/passes/passes.h"
 
@@ -13,21 +14,21 @@ constexpr double most_elements_of_a_team = 1 << 15;
 // The loops that stay outside of the row's.
 std::size_t outer_loops(const Nest& nest) { return std::min(nest.independent, nest.row); }
 
-// The element that `earlier` writes of the buffer that `e` touches, or null.
-Expr written(const Nest& earlier, Expr e) {
-  for (const Write& write : earlier.writes) {
-    if (e->kind == Kind::load && write.target->number == e->number) return write.target;
-  }
-  return nullptr;
-}
+// A nest that reads nothing of the later stages tries only so many of them, the last ones.
+constexpr std::size_t most_tries = 16;
 
-bool needs(const std::vector<Expr>& terms, const Nest& earlier) {
-  return std::ranges::any_of(terms, [&](Expr e) { return written(earlier, e) != nullptr; });
-}
+// The nests that write a buffer, in the latest stage that has any.
+struct Writers {
+  std::size_t stage = 0;
+  std::size_t last_nest = 0;
+  std::set<Expr> targets;
+};
 
-bool needs(const std::vector<Expr>& terms, const Stage& stage) {
-  return std::ranges::any_of(stage.nests, [&](const Nest& nest) { return needs(terms, nest); });
-}
+// A load of a buffer that a nest writes.
+struct Need {
+  Expr load;
+  const Writers* writers;
+};
 
 bool same_turn(Expr read, Expr write, std::size_t loop) {
   for (std::size_t j = 0; j < write->operands.size(); ++j) {
@@ -38,14 +39,13 @@ bool same_turn(Expr read, Expr write, std::size_t loop) {
 }
 
 // How many loops the nest can share with the stage.
-std::size_t shareable(const Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
+std::size_t shareable(const Stage& stage, const Nest& nest, std::span<const Need> needs) {
   std::size_t count = 0;
   for (; count < std::min(stage.shared, outer_loops(nest)); ++count) {
     if (nest.loops[count] != stage.nests[0].loops[count]) break;
-    for (const Nest& earlier : stage.nests) {
-      for (const Expr e : terms) {
-        const Expr write = written(earlier, e);
-        if (write != nullptr && !same_turn(e, write, count)) return count;
+    for (const auto& [load, writers] : needs) {
+      for (const Expr target : writers->targets) {
+        if (!same_turn(load, target, count)) return count;
       }
     }
   }
@@ -53,18 +53,22 @@ std::size_t shareable(const Stage& stage, const Nest& nest, const std::vector<Ex
 }
 
 // Rows can be fetched ahead only if their indices are known ahead.
-bool indexes_rows_by(const Stage& stage, const Nest& nest, std::vector<Expr> terms) {
-  std::erase_if(terms, [&](Expr e) {
-    return !is_index_check(e) || !nest.has_row() || has(e->loops, nest.row);
-  });
-  return needs(subexpressions(terms), stage);
+bool indexes_rows_by(const Nest& nest, std::span<const Need> needs) {
+  if (needs.empty() || !nest.has_row()) return false;
+  std::vector<Expr> indices = nest.touched();
+  std::erase_if(indices, [&](Expr e) { return !is_index_check(e) || has(e->loops, nest.row); });
+  const std::set<Expr> parts(std::from_range, subexpressions(indices));
+  return std::ranges::any_of(needs, [&](const Need& need) { return parts.contains(need.load); });
 }
 
 // Into the last nest, where the two can share what they compute.
-bool merge(Stage& stage, const Nest& nest, const std::vector<Expr>& terms) {
+bool merge(Stage& stage, const Nest& nest, std::span<const Need> needs) {
   Nest& last = stage.nests.back();
+  const auto on_last = [&](const Need& need) {
+    return need.writers->last_nest + 1 == stage.nests.size();
+  };
   if (last.loops != nest.loops || last.kept != nest.kept || last.row != nest.row ||
-      last.scatters() || nest.scatters() || needs(terms, last)) {
+      last.scatters() || nest.scatters() || std::ranges::any_of(needs, on_last)) {
     return false;
   }
   last.writes.push_back(nest.writes[0]);
@@ -83,20 +87,41 @@ bool suits_a_team(const Nest& nest, std::size_t shared, std::span<const std::int
   return !nest.scatters() && elements <= most_elements_of_a_team;
 }
 
-bool join(const Plan& plan, Stage& stage, const Nest& nest, const std::vector<Expr>& terms,
+// `needs` are the nest's loads of what this stage writes.
+bool join(const Plan& plan, Stage& stage, const Nest& nest, std::span<const Need> needs,
           std::span<const std::int64_t> sizes) {
-  const std::size_t shared = shareable(stage, nest, terms);
-  if (shared == 0) return stage.shared == 0 && merge(stage, nest, terms);
+  const std::size_t shared = shareable(stage, nest, needs);
+  if (shared == 0) return stage.shared == 0 && merge(stage, nest, needs);
   if (plan.device.is_gpu()) {
-    if (stage.nests.size() == 1 && merge(stage, nest, terms)) return true;
+    if (stage.nests.size() == 1 && merge(stage, nest, needs)) return true;
     const auto suits = [&](const Nest& each) { return suits_a_team(each, shared, sizes); };
-    if (!suits(nest) || !std::ranges::all_of(stage.nests, suits)) return false;
-  } else if (indexes_rows_by(stage, nest, terms)) {
+    const bool known = stage.nests.size() > 1 && shared == stage.shared;
+    if (!suits(nest) || !(known || std::ranges::all_of(stage.nests, suits))) return false;
+  } else if (indexes_rows_by(nest, needs)) {
     return false;
   }
   stage.shared = shared;
-  if (!merge(stage, nest, terms)) stage.nests.push_back(nest);
+  if (!merge(stage, nest, needs)) stage.nests.push_back(nest);
   return true;
+}
+
+// Returns the number of the stage that took the nest, or if none did the number of stages.
+std::size_t join_any(Plan& plan, const Nest& nest, const std::vector<Writers>& writers,
+                     std::span<const std::int64_t> sizes) {
+  const std::size_t count = plan.stages.size();
+  if (plan.kind == Template::staged || count == 0) return count;
+  std::size_t first = 0;
+  std::vector<Need> needs;
+  for (const Expr e : nest.touched()) {
+    if (e->kind != Kind::load || writers[e->number].targets.empty()) continue;
+    needs.push_back({e, &writers[e->number]});
+    first = std::max(first, writers[e->number].stage);
+  }
+  std::erase_if(needs, [&](const Need& need) { return need.writers->stage != first; });
+  if (join(plan, plan.stages[first], nest, needs, sizes)) return first;
+  std::size_t stage = std::max(first + 1, count - std::min(count, most_tries));
+  while (stage < count && !join(plan, plan.stages[stage], nest, {}, sizes)) ++stage;
+  return stage;
 }
 
 // A stage of one nest has no tiles, so threads may divide more of it.
@@ -117,19 +142,18 @@ void divide(Stage& stage) {
 }  // namespace
 
 void group_stages(Plan& plan, std::vector<Nest> nests, std::span<const std::int64_t> sizes) {
+  std::vector<Writers> writers(plan.buffers.size());
   for (Nest& nest : nests) {
-    const std::vector<Expr> terms = nest.touched();
-    auto stage = plan.stages.end();
-    if (plan.kind != Template::staged) {
-      stage = plan.stages.begin();
-      for (auto later = stage; later != plan.stages.end(); ++later) {
-        if (needs(terms, *later)) stage = later;
-      }
-      while (stage != plan.stages.end() && !join(plan, *stage, nest, terms, sizes)) ++stage;
+    const Expr target = nest.writes[0].target;
+    const std::size_t stage = join_any(plan, nest, writers, sizes);
+    if (stage == plan.stages.size()) {
+      const std::size_t shared = outer_loops(nest);
+      plan.stages.push_back({{std::move(nest)}, shared});
     }
-    if (stage != plan.stages.end()) continue;
-    const std::size_t shared = outer_loops(nest);
-    plan.stages.push_back({{std::move(nest)}, shared});
+    Writers& own = writers[target->number];
+    if (std::exchange(own.stage, stage) != stage) own.targets.clear();
+    own.last_nest = plan.stages[stage].nests.size() - 1;
+    own.targets.insert(target);
   }
   if (!plan.device.is_gpu()) std::ranges::for_each(plan.stages, divide);
 }

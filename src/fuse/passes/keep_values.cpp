@@ -11,10 +11,19 @@ namespace {
 // Below this, computing a value again is cheaper than writing and reading it.
 constexpr int costly = 12;
 
+// A value of more nodes is kept if it has several uses. Else each use in a chain of reductions
+// would compute all of the chain before it, and the plan would grow with the square of the graph.
+constexpr std::size_t most_repeated = 96;
+
 class Keeper {
  public:
   Keeper(Plan& plan, const std::vector<Bits>& varies, std::span<const std::int64_t> sizes)
-      : plan_(plan), graph_(plan.graph), varies_(varies), sizes_(sizes), kept_(varies.size()) {}
+      : plan_(plan),
+        graph_(plan.graph),
+        varies_(varies),
+        sizes_(sizes),
+        uses_(count_uses(graph_)),
+        kept_(varies.size()) {}
 
   std::vector<bool> run() {
     for (int id = 0; id < std::ssize(kept_); ++id) {
@@ -25,21 +34,28 @@ class Keeper {
           is_reduction(node.op) || node.op == Op::scatter_add || node.op == Op::spread;
       const bool computes = is_elementwise(node.op) || node.op == Op::gather;
       kept_[id] = has_loops || (computes && plan_.kind == Template::staged);
+      if (uses_[id] > 1) shared(node.op == Op::view ? node.operands[0] : id);
     }
     return kept_;
   }
 
  private:
-  // The nodes that are computed in the place of a read of `id`.
+  // The nodes that are computed in the place of a read of `id`, up to just over most_repeated.
   [[nodiscard]] std::vector<int> inlined(int id) const {
-    std::vector<bool> reached(id + 1);
     std::vector<int> nodes;
-    for (reached[id] = true; id >= 0; --id) {
-      if (!reached[id] || kept_[id] || graph_[id].operands.empty()) continue;
+    for (std::set reached{id}; !reached.empty() && nodes.size() <= most_repeated;) {
+      id = reached.extract(--reached.end()).value();
+      if (kept_[id] || graph_[id].operands.empty()) continue;
       if (graph_[id].op != Op::view) nodes.push_back(id);
-      for (const int operand : graph_[id].operands) reached[operand] = true;
+      reached.insert_range(graph_[id].operands);
     }
     return nodes;
+  }
+
+  void shared(int x) {
+    if (inlined(x).size() <= most_repeated) return;
+    kept_[x] = true;
+    plan_.note("computed %{} once for all its uses", x);
   }
 
   [[nodiscard]] bool is_costly(int id) const {
@@ -84,6 +100,7 @@ class Keeper {
   const Graph& graph_;
   const std::vector<Bits>& varies_;
   std::span<const std::int64_t> sizes_;
+  std::vector<int> uses_;
   std::vector<bool> kept_;
 };
 

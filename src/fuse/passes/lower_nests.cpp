@@ -32,12 +32,7 @@ class Lowering {
         varies_(varies),
         kept_(kept),
         elements_(plan),
-        uses_(kept.size()) {
-    for (const Node& node : graph_.nodes()) {
-      for (const int operand : node.operands) ++uses_[operand];
-    }
-    for (const int output : graph_.outputs()) ++uses_[output];
-  }
+        uses_(count_uses(graph_)) {}
 
   std::vector<Nest> run() {
     for (int id = 0; id < std::ssize(kept_); ++id) {

@@ -4,7 +4,8 @@ import copy
 
 import pytest
 import torch
-from fusing import ON_EMULATOR, TEMPLATES
+from eager_twin import assert_trains_alike, compiled
+from fusing import TEMPLATES
 from torch.utils.checkpoint import checkpoint
 
 import keyrow
@@ -38,38 +39,6 @@ def batch(size=6):
     return torch.randint(-20, 20, (size, 5)) << 40, torch.randint(-20, 20, (size,)) << 40
 
 
-def assert_trains_alike(model, compile_, sizes=(6, 6, 6)):
-    twin = copy.deepcopy(model)
-    runs = [(compile_(model), model), (twin, twin)]
-    optimizers = [keyrow.optim.SGD(m.parameters(), lr=0.3) for _, m in runs]
-    for size in sizes:
-        batches = [batch(size), batch(size)]
-        for (run, module), optimizer in zip(runs, optimizers, strict=True):
-            sum(run(*ids).square().mean() for ids in batches).backward()
-            if not ON_EMULATOR:  # There PyTorch would scale a copy of the gradient.
-                torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
-            optimizer.step()
-            optimizer.zero_grad()
-    assert_same_state(model, twin)
-
-
-def assert_same_state(model, twin):
-    for (name, ours), theirs in zip(model.named_modules(), twin.modules(), strict=True):
-        if isinstance(ours, keyrow.nn.Embedding):
-            found, wanted = ours.table.export(), theirs.table.export()
-            a, b = found.keys.argsort(), wanted.keys.argsort()
-            assert found.keys[a].tolist() == wanted.keys[b].tolist(), name
-            assert found.counters[a].tolist() == wanted.counters[b].tolist(), name
-            tolerance = 1e-5 if ours.table.dtype == "float32" else 1e-2
-            torch.testing.assert_close(found.values[a], wanted.values[b], atol=tolerance, rtol=0)
-    for ours, theirs in zip(keyrow.nn.dense(model), keyrow.nn.dense(twin), strict=True):
-        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
-
-
-def compiled(model):
-    return torch.compile(model, backend="keyrow", fullgraph=True)
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -82,11 +51,11 @@ def compiled(model):
     ids=str,
 )
 def test_trains_like_eager(options):
-    assert_trains_alike(Attention(**options), compiled, sizes=(4, 4, 5))
+    assert_trains_alike(Attention(**options), compiled, batch, sizes=(4, 4, 5))
 
 
 def test_trains_beside_inductor():
-    assert_trains_alike(Tower(), compiled)
+    assert_trains_alike(Tower(), compiled, batch)
 
 
 def test_rows_are_never_written_out():
@@ -105,7 +74,9 @@ def test_other_back_ends_trace_each_lookup():
             self.items(target)
             return self.items(history).sum(1) + self.items(history).sum(1)
 
-    assert_trains_alike(Twice(), lambda m: torch.compile(m, backend="aot_eager", fullgraph=True))
+    assert_trains_alike(
+        Twice(), lambda m: torch.compile(m, backend="aot_eager", fullgraph=True), batch
+    )
 
 
 def test_checkpointing_inside_a_compiled_graph():
