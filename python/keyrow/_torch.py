@@ -239,7 +239,7 @@ def any_size_may_be_one() -> AbstractContextManager[Any]:
 
 
 def unknown_size() -> torch.SymInt:
-    """In an operator's fake form, return a size that only its data tells, whatever Dynamo's options."""
+    """In an operator's fake form, return a size that only its data tells."""
     size: torch.SymInt = allocate_size(torch.library.get_ctx()._shape_env)
     return size
 
