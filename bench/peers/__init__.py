@@ -12,6 +12,7 @@ SETTLE = 0.05  # Seconds for one side's spinning threads to go to sleep before t
 SETTINGS = {
     # If both of its threads land on one core, each parallel region stalls for a time slice.
     "fbgemm": {"OMP_PROC_BIND": "true"},
+    "torchrec": {"OMP_PROC_BIND": "true"},
     "tfra": {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_USE_LEGACY_KERAS": "1"},
 }
 

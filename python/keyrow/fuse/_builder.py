@@ -28,7 +28,7 @@ def is_one(size: Any) -> bool:
 
 @dataclass(frozen=True)
 class Carrier:
-    """A call to be added to Dynamo's graph, to bring a size, a number or offsets into the kernel."""
+    """A call to add to Dynamo's graph, to bring a size, a number or offsets into the kernel."""
 
     function: Any
     args: tuple[Any, ...]

@@ -1,5 +1,8 @@
 #include "fuse/emit/cpu.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "fuse/emit/cpu_printer.h"
 #include "fuse/emit/lookahead.h"
 
@@ -67,18 +70,48 @@ class StageEmitter {
     return !nest_->has_row() ? 1 : has_long_row() ? kernel::block : nest_->loops[nest_->row].size;
   }
 
+  [[nodiscard]] bool unrolls() const {
+    return row_size() <= longest_unrolled_row &&
+           nest_->cost * static_cast<double>(row_size()) <= most_unrolled_cost;
+  }
+
   void open_strips(const std::optional<Range>& block = {}) {
     if (!nest_->has_row()) return;
-    const Dim size = row_size();
-    const bool unrolls = size <= longest_unrolled_row &&
-                         nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
     std::string head =
-        "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
+        "each_strip<" + std::to_string(row_size()) + (unrolls() ? ", unrolled>(" : ", rolled>(");
     if (has_long_row()) {
       const auto [begin, end] = block ? *block : range(nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
     }
     scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row), "});");
+  }
+
+  // The rows that all turns of the loop around the row's share, such as the query of dot products.
+  // The compiler would load them again in each turn, as it cannot tell that no store changes them.
+  [[nodiscard]] std::vector<Expr> shared_rows() const {
+    std::vector<Expr> rows;
+    if (!nest_->has_row() || nest_->row < std::max(nest_->kept, 1UZ) || !unrolls()) return rows;
+    const auto turns = [&](Expr e) { return has(e->loops, nest_->row - 1); };
+    for (const Expr user : nest_->touched() | std::views::filter(turns)) {
+      for (const Expr e : user->operands) {
+        const bool shared = printer_.is_register(e) && is_float(e->type) && !turns(e);
+        if (shared && !std::ranges::contains(rows, e)) rows.push_back(e);
+      }
+    }
+    rows.resize(std::min<std::size_t>(rows.size(), longest_unrolled_row / row_size()));
+    return rows;
+  }
+
+  // Returns the name of the row, which is declared outside of the loops that it does not change
+  // with.
+  std::string hold(Expr row) {
+    const std::string name = printer_.new_name();
+    scopes_.open(
+        formatted("const auto {} = hold<{}>([&](auto at) KEYROW_LAMBDA {{", name, row_size()),
+        bit(nest_->row), "});");
+    scopes_.line("return " + printer_.print(row) + ";");
+    scopes_.hoist(row->loops & ~bit(nest_->row), scopes_.take());
+    return name;
   }
 
   void prefetch() {
@@ -147,7 +180,10 @@ class StageEmitter {
     const std::size_t depth = scopes_.depth();
     open_loops(nest_->kept, nest_->loops.size());
     prefetch();
+    std::vector<std::pair<Expr, std::string>> held;
+    for (const Expr row : shared_rows()) held.emplace_back(row, hold(row));
     open_strips(block);
+    for (const auto& [row, name] : held) scopes_.declare(row, printer_.new_name(), name + "[at]");
     for (std::size_t i = 0; i < totals.size(); ++i) {
       scopes_.line(totals[i] + accumulation(nest_->writes[i]));
     }

@@ -24,6 +24,7 @@ class Scopes {
 
   void line(const std::string& text) { append(stack_.back(), text); }
   void outermost_line(const std::string& text) { append(stack_.front(), text); }
+  void hoist(Bits loops, const std::string& text) { append(home(loops), text); }
 
   // Hoists `const auto name = text;`.
   std::string declare(Expr e, const std::string& name, const std::string& text);

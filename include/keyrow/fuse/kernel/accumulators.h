@@ -40,12 +40,17 @@ class Row {
   }
 
   template <Index N>
-  KEYROW_INLINE void add(Strip<N> at, const auto& x) {
+  KEYROW_INLINE void set(Strip<N> at, const auto& x) {
     if constexpr (N == 1) {
-      scalars_[at.number] = Reduce::of((*this)[at], x);
+      scalars_[at.number] = x;
     } else {
-      registers_[at.number] = Reduce::of((*this)[at], x).reg[0];
+      registers_[at.number] = x.reg[0];
     }
+  }
+
+  template <Index N>
+  KEYROW_INLINE void add(Strip<N> at, const auto& x) {
+    set(at, Reduce::of((*this)[at], x));
   }
 
   template <Index N>
@@ -53,7 +58,7 @@ class Row {
     if constexpr (N == 1) {
       add(at, a * b);
     } else {
-      registers_[at.number] = fma(a, b, (*this)[at]).reg[0];
+      set(at, fma(a, b, (*this)[at]));
     }
   }
 
@@ -66,6 +71,14 @@ class Row {
   std::remove_extent_t<decltype(Register::reg)> registers_[(Size + lanes - 1) / lanes];
   T scalars_[lanes];
 };
+
+// A row of strip(at), to stay in registers while a loop meets it with many others.
+template <Index Size, class F>
+KEYROW_INLINE auto hold(const F& strip) {
+  Row<Sum, float, Size> row;
+  each_strip<Size, unrolled>([&](auto at) KEYROW_LAMBDA { row.set(at, strip(at)); });
+  return row;
+}
 
 // One accumulator for all elements of rows of up to `Size`.
 template <class Reduce, class T, Index Size>
