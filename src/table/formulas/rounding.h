@@ -33,12 +33,12 @@ inline constexpr float largest_float16 = 65504;
 // State in float16 stops at its largest value, because infinite state would make the row NaN.
 template <class V>
 KEYROW_SHARED V saturated(const V& x) {
-  // On integers, which is quicker than a minimum that keeps NaN. The shift makes only NaN negative.
+  // On integers, which is quicker than a minimum that keeps NaN. The shift wraps NaN of either sign
+  // around to the other, and below both limits.
   constexpr std::uint32_t shift = 0x7FFFFF;
   constexpr std::int32_t largest = 0x477FE000 + shift;  // 65504
-  const auto bits = bit_cast<std::uint32_t>(x);
-  const auto size = min(bit_cast<std::int32_t>((bits & 0x7FFFFFFFU) + shift), largest);
-  return bit_cast<float>((bit_cast<std::uint32_t>(size) - shift) | (bits & 0x80000000U));
+  const auto below = min(bit_cast<std::int32_t>(bit_cast<std::uint32_t>(x) + shift), largest);
+  return bit_cast<float>(min(bit_cast<std::uint32_t>(below), 0x80000000U + largest) - shift);
 }
 
 // Of a squared slot, 16 bits hold the root: float16 would flush the square of a typical gradient.
