@@ -42,7 +42,7 @@ struct ManyStrips {
   }
 };
 
-// Strips of Widest, then of 4 and of 1. For 16-bit code, which is slow to compile.
+// Strips of Widest, then of 8, of 4 and of 1. For 16-bit code, which is slow to compile.
 template <std::size_t Widest>
 struct FewStrips {
   std::size_t dim;
@@ -51,6 +51,9 @@ struct FewStrips {
   KEYROW_INLINE void each(const F& strip) const {
     std::size_t column = 0;
     for (; column + Widest <= dim; column += Widest) strip(Lanes<Widest>{}, column);
+    if constexpr (Widest > 8) {
+      for (; column + 8 <= dim; column += 8) strip(Lanes<8>{}, column);
+    }
     if constexpr (Widest > 4) {
       for (; column + 4 <= dim; column += 4) strip(Lanes<4>{}, column);
     }

@@ -119,7 +119,8 @@ void update_with(const Plan& plan, const Formula& formula, const Trained& to,
   const Dtype state = typed_state ? to.state.dtype : wide;
   const auto run_as = [&]<Dtype V, Dtype S>(Typed<V>, Typed<S>) {
     if (V != any_dtype && (V != to.values.dtype || S != state || !to.stochastic)) return false;
-    run(FewStrips<(V == any_dtype ? 1 : 2) * native_floats>{plan.dim},
+    // Pairs need two registers. For float16 so many would be spilled.
+    run(FewStrips<(V == Dtype::bfloat16 ? 2 : 1) * native_floats>{plan.dim},
         Update<Formula, V, S>{formula, to, batch, plan.prefetch});
     return true;
   };
