@@ -46,6 +46,12 @@ constexpr bool is_index_check(Expr e) {
   return e->kind == Kind::checked || e->kind == Kind::wrapped;
 }
 
+// A check leaves a loop's counter as it is.
+constexpr Expr as_counter(Expr e) {
+  if (is_index_check(e)) e = e->operands[0];
+  return e->kind == Kind::counter ? e : nullptr;
+}
+
 // Owns terms, and folds the trivial ones.
 class Terms {
  public:

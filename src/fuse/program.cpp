@@ -29,6 +29,9 @@ void check_sizes(const Graph& graph, int id, std::span<const std::int64_t> sizes
     if (offsets != bags && offsets != bags + 1) {
       fail_at(id, node.op, "{} bags cannot have {} offsets", bags, offsets);
     }
+    if (covers(node) && (offsets != bags || (bags == 0 && size(id, 0) != 0))) {
+      fail_at(id, node.op, "its bags must have one offset each, and hold all positions");
+    }
   } else if (is_reduction(node.op) && node.number == 1) {
     for (const int axis : node.axes) {
       if (size(node.operands[0], axis) == 0) fail_at(id, node.op, "axis {} is empty", axis);

@@ -73,8 +73,9 @@ Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags = {});
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags = {});
 // torch.segment_reduce: as reduce_bags, but the maximum of an empty bag is the lowest value.
 Value reduce_segments(Op op, Value x, Value offsets, Dim bags);
-// For each of `size` positions the number of its bag, or -1 if it is in none.
-Value bag_numbers(Value offsets, Dim bags, Dim size);
+// For each of `size` positions the number of its bag, as torch.repeat_interleave gives. On the CPU,
+// all work along such positions is then done bag by bag, while a bag's rows are in the cache.
+Value bag_numbers(Value starts, Dim size);
 
 inline Value operator-(Value x) { return elementwise(Op::neg, {x}); }
 inline Value operator+(const Operand& a, const Operand& b) { return elementwise(Op::add, {a, b}); }

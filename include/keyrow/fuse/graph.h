@@ -49,6 +49,7 @@ enum class Op : std::uint8_t {
                 // If `number` is 1, negative indices wrap.
   scatter_add,  // (x, values, indices...). x, with values added where gather would read.
   spread,       // (x, offsets). x[b] at each position of bag b, and 0 outside all bags.
+                // If `number` is 1, there is an offset for each bag, and no position is outside.
 
   // (x) or (x, offsets). `axes` become 1; with offsets the first becomes the number of bags.
   // If `number` is 1, an empty axis is an error.

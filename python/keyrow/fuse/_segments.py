@@ -5,22 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from keyrow.fuse._builder import Builder, Carrier, dtype_name, require
 from keyrow.fuse._native import Value, apply
 
 
-def _offsets(b: Builder, lengths: Tensor, size: int) -> Value:
-    """If the lengths do not add up to `size`, the last offset fails the kernel's check."""
+def _starts(b: Builder, lengths: Tensor, size: int) -> Value:
+    """If the lengths do not add up to `size`, the starts fail the kernel's check."""
     require(lengths.ndim == 1)
-    ends = Carrier(torch.cumsum, (b.node_of(lengths), 0))
-    offsets = b.carried(
-        Carrier(functional.pad, (ends, (1, 0))), torch.int64, [lengths.shape[0] + 1]
-    )
-    is_last = apply("eq", b.graph.iota(offsets.shape[0]), b.graph.size(b[lengths].shape[0]))
-    is_off = apply("bitwise_and", is_last, apply("ne", offsets, b.graph.size(size)))
-    return apply("where", is_off, -1, offsets)
+    ends = b.carried(Carrier(torch.cumsum, (b.node_of(lengths), 0)), torch.int64, lengths.shape)
+    starts = apply("sub", ends, b[lengths])
+    count = ends.shape[0]
+    is_last = apply("eq", apply("add", b.graph.iota(count), 1), b.graph.size(count))
+    is_off = apply("bitwise_and", is_last, apply("ne", ends, b.graph.size(size)))
+    return apply("where", is_off, -1, starts)
 
 
 def segment_reduce(
@@ -40,7 +38,8 @@ def segment_reduce(
     require(reduce in ("sum", "mean", "max", "min") and (lengths is None) != (offsets is None))
     if lengths is not None:
         require(not unsafe)
-        starts, bags = _offsets(b, lengths, b[data].shape[0]), b[lengths].shape[0]
+        starts = _starts(b, lengths, b[data].shape[0])
+        bags = starts.shape[0]
     else:
         assert offsets is not None
         require(offsets.ndim == 1)
@@ -57,7 +56,7 @@ def segment_reduce(
 def repeat_interleave(b: Builder, out: Tensor, lengths: Tensor, *, output_size: Any) -> Value:
     """Lower the form that gives each position the number of its sequence."""
     size = b.dim(output_size)
-    numbers = _offsets(b, lengths, size).bag_numbers(b[lengths].shape[0], size)
+    numbers = _starts(b, lengths, size).bag_numbers(size)
     return numbers.cast(dtype_name(out.dtype))
 
 

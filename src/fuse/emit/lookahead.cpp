@@ -15,8 +15,9 @@ std::vector<Expr> indexed_rows(const Plan& plan, const Nest& nest) {
   std::erase_if(loads, [&](Expr e) {
     return e->kind != Kind::load || !is_contiguous(plan, e, nest.row) ||
            plan.buffers[e->number].place > Place::workspace ||
-           std::ranges::none_of(e->operands,
-                                [](Expr at) { return is_index_check(at) && at->loops != 0; });
+           std::ranges::none_of(e->operands, [](Expr at) {
+             return is_index_check(at) && at->loops != 0 && as_counter(at) == nullptr;
+           });
   });
   return loads;
 }

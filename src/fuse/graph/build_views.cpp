@@ -202,10 +202,20 @@ Value index_add(Value target, int axis, Value index, Value values) {
   return scatter_add(target, Node((*target.graph)[load.node]), values);
 }
 
-Value bag_numbers(Value offsets, Dim bags, Dim size) {
+Value spread_numbers(Value offsets, Dim bags, Dim size, bool covers) {
   Graph& graph = *offsets.graph;
   const Value from_one = iota(graph, bags) + 1;
-  return add(graph, {Op::spread, Dtype::int64, {size}, {from_one.node, offsets.node}}) - 1;
+  return add(graph, {Op::spread,
+                     Dtype::int64,
+                     {size},
+                     {from_one.node, offsets.node},
+                     {},
+                     covers ? 1 : 0}) -
+         1;
+}
+
+Value bag_numbers(Value starts, Dim size) {
+  return spread_numbers(starts, starts.dim(0), size, true);
 }
 
 }  // namespace keyrow::fuse

@@ -24,6 +24,9 @@ Value view(Value x, const Shape& shape, Axes axes);
 // `target`, with `values` added where the gather `load` would read it.
 Value scatter_add(Value target, const Node& load, Value values);
 
+// For each of `size` positions the number of its bag, or -1 if it is in none.
+Value spread_numbers(Value offsets, Dim bags, Dim size, bool covers = false);
+
 // The shape that all values expand to, once the sizes that must agree have been equated.
 Shape broadcast(Op op, const std::vector<Value>& values);
 

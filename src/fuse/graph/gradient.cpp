@@ -104,7 +104,7 @@ class Groups {
     const Shape shape = x_.shape();
     if (!has_bags(node_)) return expand(value, shape);
     const int axis = node_.axes[0];
-    const Value bags = bag_numbers(offsets(), node_.shape[axis], shape[axis]);
+    const Value bags = spread_numbers(offsets(), node_.shape[axis], shape[axis]);
     const Value shared = take(value, {elementwise(Op::maximum, {bags, 0})}, axis);
     return where(view(bags, shape, {axis}) >= 0, shared, false);
   }

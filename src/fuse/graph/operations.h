@@ -26,6 +26,7 @@ constexpr bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 inline bool has_bags(const Node& node) {
   return is_reduction(node.op) && node.operands.size() == 2;
 }
+inline bool covers(const Node& node) { return node.op == Op::spread && node.number == 1; }
 
 constexpr bool is_float(Dtype dtype) { return dtype >= Dtype::float16; }
 constexpr bool is_integer(Dtype dtype) { return dtype != Dtype::boolean && !is_float(dtype); }

@@ -87,7 +87,7 @@ Loop Elements::bag(int id, Expr number, Dim size) {
   const auto of = [&](Op op, Expr a, Expr b) { return terms_.apply(op, {a, b}); };
   const auto offset = [&](Expr i) { return terms_.cast(read(offsets, {i}), Dtype::int64); };
   const auto at_most = [&](Expr value, Expr most) {
-    return check(Kind::checked, Check::offsets, id, {value, of(Op::add, most, one)});
+    return check(Kind::checked, Check::offsets, offsets, {value, of(Op::add, most, one)});
   };
 
   const Expr zero = terms_.constant(0);
@@ -101,7 +101,7 @@ Loop Elements::bag(int id, Expr number, Dim size) {
 }
 
 Expr Elements::check(Kind kind, Check::What what, int id, std::vector<Expr> operands) {
-  const auto [found, is_new] = checks_.try_emplace(id, std::ssize(plan_.checks));
+  const auto [found, is_new] = checks_.try_emplace({id, what}, std::ssize(plan_.checks));
   if (is_new) plan_.checks.push_back({what, id});
   return terms_.make({kind, operands[0]->type, found->second, operands});
 }

@@ -23,7 +23,8 @@ class Elements {
   // Where a view, gather or scatter goes in its source or target.
   Coordinates address(int id, const Coordinates& at);
 
-  // The loop over one bag of a node's offsets, which divide `size` positions.
+  // The loop over one bag of a node's offsets, which divide `size` positions. Nodes with the same
+  // offsets get equal loops.
   Loop bag(int id, Expr number, Dim size);
 
  private:
@@ -33,7 +34,7 @@ class Elements {
   Plan& plan_;
   Terms& terms_;
   std::map<std::pair<int, Coordinates>, Expr> computed_;
-  std::map<int, std::int64_t> checks_;  // The number of each node's check.
+  std::map<std::pair<int, Check::What>, std::int64_t> checks_;  // The number of each node's check.
 };
 
 }  // namespace keyrow::fuse

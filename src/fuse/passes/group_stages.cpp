@@ -1,6 +1,7 @@
 // A nest may join a stage if each element that it reads from that stage was written in the same
 // turn of the shared loops. Then no thread needs another's work, and the value needs only a tile.
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "fuse/passes/passes.h"
@@ -21,7 +22,7 @@ constexpr std::size_t most_tries = 16;
 struct Writers {
   std::size_t stage = 0;
   std::size_t last_nest = 0;
-  std::set<Expr> targets;
+  std::map<Expr, std::vector<Loop>> targets;  // Each with the loops of its nest.
 };
 
 // A load of a buffer that a nest writes.
@@ -30,10 +31,17 @@ struct Need {
   const Writers* writers;
 };
 
-bool same_turn(Expr read, Expr write, std::size_t loop) {
+// Whether the reader loads only what the writer stored in the same turn of `loop`. A position in a
+// bag stands for the turn of that bag.
+bool same_turn(Expr read, std::span<const Loop> reader, Expr write, std::span<const Loop> writer,
+               std::size_t loop) {
   for (std::size_t j = 0; j < write->operands.size(); ++j) {
-    const Expr at = write->operands[j];
-    if (at->kind == Kind::counter && has(at->loops, loop)) return read->operands[j] == at;
+    const Expr to = as_counter(write->operands[j]);
+    const Expr from = as_counter(read->operands[j]);
+    if (to == nullptr) continue;
+    if (has(to->loops, loop)) return from == to;
+    const Loop& bag = writer[to->number];
+    if (loop == 0 && bag.begin != nullptr) return from != nullptr && reader[from->number] == bag;
   }
   return false;
 }
@@ -44,8 +52,8 @@ std::size_t shareable(const Stage& stage, const Nest& nest, std::span<const Need
   for (; count < std::min(stage.shared, outer_loops(nest)); ++count) {
     if (nest.loops[count] != stage.nests[0].loops[count]) break;
     for (const auto& [load, writers] : needs) {
-      for (const Expr target : writers->targets) {
-        if (!same_turn(load, target, count)) return count;
+      for (const auto& [target, loops] : writers->targets) {
+        if (!same_turn(load, nest.loops, target, loops, count)) return count;
       }
     }
   }
@@ -148,12 +156,12 @@ void group_stages(Plan& plan, std::vector<Nest> nests, std::span<const std::int6
     const std::size_t stage = join_any(plan, nest, writers, sizes);
     if (stage == plan.stages.size()) {
       const std::size_t shared = outer_loops(nest);
-      plan.stages.push_back({{std::move(nest)}, shared});
+      plan.stages.push_back({{nest}, shared});
     }
     Writers& own = writers[target->number];
     if (std::exchange(own.stage, stage) != stage) own.targets.clear();
     own.last_nest = plan.stages[stage].nests.size() - 1;
-    own.targets.insert(target);
+    own.targets.emplace(target, std::move(nest.loops));
   }
   if (!plan.device.is_gpu()) std::ranges::for_each(plan.stages, divide);
 }

@@ -23,6 +23,7 @@ class Keeper {
         varies_(varies),
         sizes_(sizes),
         uses_(count_uses(graph_)),
+        partitions_(find_partitions(plan)),
         kept_(varies.size()) {}
 
   std::vector<bool> run() {
@@ -90,7 +91,8 @@ class Keeper {
   void repeated(int view) {
     const int x = graph_[view].operands[0];
     const Bits axes = real_axes(graph_[view].shape);
-    const bool outermost = std::bit_floor(varies_[view]) <= (axes & -axes);
+    const bool in_bags = has(varies_[view], 0) && partitions_.contains(graph_[view].shape[0]);
+    const bool outermost = !in_bags && std::bit_floor(varies_[view]) <= (axes & -axes);
     if (varies_[view] == axes || outermost || !is_costly(x)) return;
     kept_[x] = true;
     plan_.note("computed %{} once, ahead of its broadcast", x);
@@ -101,6 +103,7 @@ class Keeper {
   const std::vector<Bits>& varies_;
   std::span<const std::int64_t> sizes_;
   std::vector<int> uses_;
+  std::map<Dim, int> partitions_;
   std::vector<bool> kept_;
 };
 

@@ -20,6 +20,9 @@ bool fits(const Storage& buffer, const Array& array);
 // For each node, the axes that it varies along. The rest are broadcasts, and cost no loop.
 std::vector<Bits> fold_broadcasts(Plan& plan);
 
+// The sizes that nests walk bag by bag, each with a spread whose bags hold all its positions.
+std::map<Dim, int> find_partitions(const Plan& plan);
+
 // For each node, whether it is written to a buffer, and not computed where it is used.
 std::vector<bool> keep_values(Plan& plan, const std::vector<Bits>& varies,
                               std::span<const std::int64_t> sizes);

@@ -38,6 +38,7 @@ void make_tile(Storage& buffer, const Stage& stage, Expr target) {
     const Expr at = target->operands[j];
     if (at->kind == Kind::counter && at->loops < bit(stage.shared)) buffer.dropped |= bit(j);
   }
+  if (buffer.dropped == 0) return;  // Each bag writes its own positions of it.
   buffer.place = buffer.dropped == buffer.layout.varies ? Place::registers : Place::tile;
 }
 
