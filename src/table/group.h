@@ -54,4 +54,7 @@ void forward_checked(std::span<const Query> queries);
 // A forward pass that writes no output, and gives the rows to `use` under the table's lock.
 void forward_in_place(const Query& query, const std::function<void(const RowSource&)>& use);
 
+// Throws unless the rows that a call of one feature read are as it left them.
+void check_rows_unchanged(const Table& table, const Probe& probe);
+
 }  // namespace keyrow

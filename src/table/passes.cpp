@@ -146,6 +146,11 @@ std::vector<std::optional<Gradient>> backward(std::span<const Backward> queries)
   return run_backward(queries, false);
 }
 
+void check_rows_unchanged(const Table& table, const Probe& probe) {
+  const Grads none;
+  run_backward(std::array{Backward{&table, &probe, {&none, 1}, false}}, true);
+}
+
 std::size_t Probe::size() const { return record_ ? record_->keys : 0; }
 
 Gradient Table::backward(const Probe& probe, std::span<const float> grads) const {
