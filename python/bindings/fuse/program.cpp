@@ -12,7 +12,6 @@
 #include "../settings.h"
 #include "fuse.h"
 #include "keyrow/table.h"
-#include "runtime/cuda/call.h"
 #include "table/checks.h"
 #include "table/codec.h"
 #include "table/factored.h"
@@ -116,55 +115,60 @@ std::vector<Array> arrays_of(const RowSource& rows, std::size_t dim, Device devi
           array(offsetof(Scaling, offset), fuse::Dtype::float32, std::nullopt)};
 }
 
-// They are aligned as real ones are, so they get the same kernel.
-std::vector<Array> no_rows(Dtype dtype, std::size_t dim, Device device) {
-  alignas(64) static constexpr Scaling nowhere[2] = {};
-  return arrays_of({.values = nowhere, .dtype = dtype, .row_count = 0}, dim, device);
-}
-
 // The arrays of (keys, offsets, weights, starts_only), which the caller keeps alive.
 class Batch {
  public:
   Batch(const Table& table, const nb::tuple& given, bool pooled)
-      : keys(given[0], "keys", table.device()), device_(table.device()) {
+      : keys(given[0], "keys", table.device()),
+        device_(table.device()),
+        dtype_(without_gil([&] { return table.options().dtype; })) {
     feature.keys = keys.span();
     feature.out = {nullptr, pooled ? keys.shape.at(0) : feature.keys.size(), table.dim()};
     if (!given[1].is_none()) {
       feature.offsets = Input<std::int64_t>(given[1], "offsets", device_).span();
       feature.starts_only = nb::cast<bool>(given[3]);
       feature.out.rows = bag_count(feature.offsets->size(), feature.starts_only);
-      arrays.emplace_back(nullptr, fuse::Dtype::boolean,
-                          fuse::Shape{static_cast<fuse::Dim>(feature.out.rows), 0}, fuse::Shape{},
-                          device_);
-      arrays.push_back(to_array(given[1]));
+      bags_.emplace_back(nullptr, fuse::Dtype::boolean,
+                         fuse::Shape{static_cast<fuse::Dim>(feature.out.rows), 0}, fuse::Shape{},
+                         device_);
+      bags_.push_back(to_array(given[1]));
     }
     if (!given[2].is_none()) {
       feature.weights = Input<float>(given[2], "weights", device_).span();
-      arrays.push_back(to_array(given[2]));
+      bags_.push_back(to_array(given[2]));
     }
   }
 
-  // A graph's inputs, with no rows yet.
-  [[nodiscard]] std::vector<Array> inputs(const void* numbers, const nb::args& others) const {
-    std::vector<Array> all = to_arrays(others);
-    all.emplace(all.begin(), numbers, fuse::Dtype::uint32, fuse::Shape(std::from_range, keys.shape),
-                fuse::Shape{}, device_)
-        ->trusted = true;
-    all.append_range(arrays);
+  // The inputs of a graph from over_rows. With no `source` they serve to build its kernel.
+  [[nodiscard]] std::vector<Array> inputs(std::span<const Array> others,
+                                          const RowSource* source = nullptr) const {
+    // It is aligned as real arrays are, so it gets the same kernel.
+    alignas(64) static constexpr std::uint32_t nowhere[4] = {};
+    const RowSource rows = source != nullptr ? *source : RowSource{nowhere, dtype_, 0, nowhere};
+    std::vector<Array> all{{rows.rows.data(),
+                            fuse::Dtype::uint32,
+                            fuse::Shape(std::from_range, keys.shape),
+                            {},
+                            device_}};
+    all[0].trusted = true;
+    all.append_range(others);
+    all.append_range(bags_);
+    all.append_range(arrays_of(rows, feature.out.stride, device_));
     return all;
   }
 
   Input<Key> keys;
   Feature feature;
-  std::vector<Array> arrays;  // Those of the bags, as a graph from over_rows takes them.
 
  private:
+  std::vector<Array> bags_;
   Device device_;
+  Dtype dtype_;
 };
 
-// Runs a graph from over_rows on a table's rows where they lie. Returns the row numbers too.
-nb::tuple read(const Program& program, Table& table, const nb::tuple& feature, nb::handle mode,
-               bool insert, bool counted, Probe* probe, const nb::args& others) {
+// Runs a graph from over_rows on a table's rows where they lie.
+nb::list read(const Program& program, Table& table, const nb::tuple& feature, nb::handle mode,
+              bool insert, bool counted, Probe* probe, const nb::args& others) {
   const Device device = table.device();
   const Batch batch(table, feature, !mode.is_none());
   Query query{.table = &table,
@@ -176,37 +180,22 @@ nb::tuple read(const Program& program, Table& table, const nb::tuple& feature, n
   Kind kind = batch.keys.kind;
   kind.device = device;
   follow_streams(device, kind.exchange());
-  Allocation<std::uint32_t> numbers(kind, batch.keys.shape);
-  std::vector<Array> inputs = batch.inputs(numbers.span.data(), others);
-  const std::size_t given = inputs.size();
-
+  const std::vector<Array> given = to_arrays(others);
   Outputs outputs;
   without_gil([&] {
     // No compiler runs under the table's lock, and inputs that do not fit insert no keys.
     check_query(query, table.dim());
-    inputs.append_range(no_rows(table.options().dtype, table.dim(), device));
-    program.prepare(inputs);
+    program.prepare(batch.inputs(given));
     forward_in_place(query, [&](const RowSource& source) {
-      if (device.is_gpu()) {
-        cuda::Call(device).copy(numbers.span.data(), source.rows.data(), source.rows.size());
-      } else {
-        std::ranges::copy(source.rows, numbers.span.begin());
-      }
-      inputs.resize(given);
-      inputs.append_range(arrays_of(source, table.dim(), device));
-      outputs.compute(program, inputs);
+      outputs.compute(program, batch.inputs(given, &source));
     });
   });
-  return nb::make_tuple(outputs.tensors(kind), numbers.wrap());
+  return outputs.tensors(kind);
 }
 
 Explanation explain_read(const Program& program, const Table& table, const nb::tuple& feature,
                          bool pooled, const nb::args& others) {
-  const Batch batch(table, feature, pooled);
-  alignas(64) static constexpr std::uint32_t nowhere = 0;
-  std::vector<Array> inputs = batch.inputs(&nowhere, others);
-  inputs.append_range(no_rows(table.options().dtype, table.dim(), table.device()));
-  return program.explain(inputs);
+  return program.explain(Batch(table, feature, pooled).inputs(to_arrays(others)));
 }
 
 // One lookup of all these features that reads no row.
@@ -244,6 +233,9 @@ void bind_program(nb::module_& module) {
     }
   });
   module.def("cache_folder", fuse::cache_folder);
+  module.def("check_rows_unchanged", [](const Table& table, const Probe& probe) {
+    without_gil([&] { check_rows_unchanged(table, probe); });
+  });
   module.def("resolve", resolve);
   module.def("factored_gradient", factored_gradient);
   nb::enum_<Template>(module, "Template")

@@ -45,7 +45,7 @@ class FusedPass:
         keeps_rows = needs_rows and (self._mode or not (entry.settled and self._trains))
         first = entry.work == "all"
         kernel = _kernel.with_rows(kernel) if keeps_rows else kernel
-        results, slots = _program(kernel, entry, self._mode).read(
+        results = _program(kernel, entry, self._mode).read(
             self._table,
             self._feature,
             self._mode,
@@ -58,7 +58,6 @@ class FusedPass:
             self._rows = results.pop()
         elif needs_rows:
             self._feature = (keys.clone(), None, None, True)
-            self._slots, self._witness = slots, _witness(self._table)
         elif wanted:
             self._rows = hollow(results[0], entry.shape_of(self._feature), torch.float32)
         return results, ()
@@ -87,15 +86,9 @@ class FusedPass:
     def _run(self, kernel: Kernel, others: Sequence[Tensor]) -> list[Tensor]:
         if self._rows is not None:
             return kernel.program(self._rows, *others)
-        nothing = self._feature[0].new_empty(0, dtype=torch.float32)
-        self._table.backward_weights(self._witness, nothing)
         program = _program(kernel, self._entry, None)
-        grads, slots = program.read(self._table, self._feature, None, False, False, None, *others)
-        if not torch.equal(slots.view(torch.int32), self._slots.view(torch.int32)):
-            raise RuntimeError(
-                "a key was erased between the forward and the backward pass, and a gradient needs "
-                "its row; erase keys after the backward pass"
-            )
+        grads = program.read(self._table, self._feature, None, False, False, None, *others)
+        _native.check_rows_unchanged(self._table, self._probe)
         return grads
 
 
@@ -137,10 +130,3 @@ def _numbers(entry: Entry, wanted: tuple[bool, ...]) -> tuple[int, ...]:
     """Return the kernel's inputs that need a gradient. That of the weights takes the rows'."""
     own = 1 + entry.has_weights
     return tuple(itertools.compress(itertools.count(), (any(wanted[:own]), *wanted[own:])))
-
-
-def _witness(table: _core.Table) -> _core.Probe:
-    """Return a probe of no keys, for `backward_weights` to refuse once any row has changed."""
-    probe = _core.Probe()
-    table.lookup(torch.empty(0, dtype=torch.int64, device="cpu"), False, probe)
-    return probe

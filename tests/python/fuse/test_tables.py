@@ -54,6 +54,11 @@ def test_trains_like_eager(options):
     assert_trains_alike(Attention(**options), compiled, batch, sizes=(4, 4, 5))
 
 
+def test_reads_the_cache_of_a_tiered_table(tmp_path):
+    model = Attention(cache_rows=24, spill=tmp_path)
+    assert_trains_alike(model, compiled, batch, sizes=(4, 4, 4))
+
+
 def test_trains_beside_inductor():
     assert_trains_alike(Tower(), compiled, batch)
 
