@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fused_graphs import OTHERS, ROWS, Case, Function
+from fused_graphs import DOTS, OTHERS, ROWS, Case, Function
 from harness import race
 
 BACKENDS = ("keyrow", "inductor")
@@ -32,8 +32,10 @@ def step(fn: Function, floats: list[Tensor], seed: Tensor | None, ids: list[Tens
     return result
 
 
-def measure(case: Case, trains: bool, rounds: int, device: str) -> dict[str, float]:
-    """Return each contender's median, in milliseconds."""
+def measure(
+    case: Case, trains: bool, rounds: int, device: str, pools: bool = False
+) -> dict[str, float]:
+    """Return each contender's median, in milliseconds. `pools` adds a plain sum of the same rows."""
     torch._dynamo.reset()
     floats, ids = case.floats(trains, device), case.draw(device)
     seed = torch.randn_like(case.fn(*floats, *ids)) if trains else None
@@ -51,10 +53,13 @@ def measure(case: Case, trains: bool, rounds: int, device: str) -> dict[str, flo
     start = time.perf_counter()
     runs["keyrow"](ids)
     calls = min(200, math.ceil(2e-3 / (time.perf_counter() - start)))
-    return {
-        name: t["median"]
-        for name, t in race(runs, partial(case.draw, device), rounds, calls).items()
-    }
+    if pools:
+        pool = torch.compile(lambda table, ids: table[ids].sum(1), backend="keyrow")
+        runs["plain pool"] = partial(step, pool, floats[:1], None)
+    # Whichever ran after eager PyTorch would find the caches cold, and a tiny graph 6% slower.
+    races = ({"eager": runs.pop("eager")}, runs)
+    timings = [race(each, partial(case.draw, device), rounds, calls) for each in races]
+    return {name: t["median"] for name, t in (timings[1] | timings[0]).items()}
 
 
 def _copy(fn: Function) -> Function:
@@ -112,12 +117,12 @@ def table(title: str, rows: Any) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
-    parts = ["rows", "others", "rows-training", "others-training", "compile"]
+    parts = ["rows", "others", "dots", "rows-training", "others-training", "compile"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)}; all by default")
     parser.add_argument("--match", default="", help="only the graphs whose name has this text")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--output", type=Path, default=Path("build/bench/fused.json"))
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
@@ -127,14 +132,14 @@ def main() -> None:
 
     results = {}
     for part in options.parts or parts:
-        cases = OTHERS if part.startswith("others") else ROWS
+        cases = OTHERS if part.startswith("others") else DOTS if part == "dots" else ROWS
         names = [name for name in cases if options.match in name]
         if part == "compile":
             results[part] = table("first call", compile_times(names, options.device).items())
         else:
             trains = part.endswith("training")
             rows = (
-                (name, measure(cases[name], trains, options.rounds, options.device))
+                (name, measure(cases[name], trains, options.rounds, options.device, part == "dots"))
                 for name in names
             )
             results[part] = table(part, rows)

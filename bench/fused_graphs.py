@@ -133,3 +133,8 @@ OTHERS = {
     "tiny sum": Case(lambda t, i: t[i].sum(1), (100, 16), (4, 4)),
     "tiny gather": Case(lambda x, i: x.gather(1, i).exp(), (5, 8), (4, 6), axis=1),
 }
+
+DOTS = {
+    name: (ROWS | OTHERS)[name]
+    for name in ("(T[i] * query).sum(2)", "squared distance, dim 256", "cached table, dot")
+}

@@ -110,7 +110,8 @@ class Workload:
         def arrays(batch: Batch) -> list[Any]:
             return [x.numpy() for x in batch]
 
-        return Peer("torchrec", "Model", arrays, self.model, self.values, managed)
+        keys, size = self.keys if managed else None, len(self.draw()[0]) // self.tables
+        return Peer("torchrec", "Model", arrays, self.model, self.values, keys, size)
 
 
 def measure(work: Workload, match: list[str], rounds: int) -> Timings:

@@ -18,9 +18,12 @@ EVICTION_INTERVAL = 50
 
 
 class Model:
-    """FBGEMM's tables with Adagrad fused in, behind a hash or behind managed collisions."""
+    """FBGEMM's tables with Adagrad fused in, behind a hash or behind managed collisions.
 
-    def __init__(self, model: str, values: Any, managed: bool) -> None:
+    With `keys`, collisions are managed, and those are shown first in batches of `batch` a table.
+    """
+
+    def __init__(self, model: str, values: Any, keys: Any, batch: int) -> None:
         tables, self.rows, dim = values.shape
         place = (EmbeddingLocation.HOST, training.ComputeDevice.CPU)
         self.tables = training.SplitTableBatchedEmbeddingBagsCodegen(
@@ -32,7 +35,12 @@ class Model:
         for weight, own in zip(self.tables.split_embedding_weights(), values, strict=True):
             weight.copy_(torch.from_numpy(own))
         self.names = [f"f{n}" for n in range(tables)]
-        self.collisions = self._managed(dim) if managed else None
+        self.collisions = None if keys is None else self._managed(dim)
+        if keys is not None:  # Until the first eviction, all IDs would share one row.
+            for places in torch.arange(EVICTION_INTERVAL * batch).view(-1, batch):
+                self._rows(torch.from_numpy(keys)[:, places % self.rows].flatten())
+            popular = self._rows(torch.from_numpy(keys[:, :batch]).flatten())
+            assert len(popular[:batch].unique()) > 0.99 * batch, "the IDs were not admitted"
         self.rest, optimizer = after_lookup(model, compiles=True)
         self.run = trainer(self._loss, optimizer)
 
@@ -51,13 +59,16 @@ class Model:
     def prepare(self, batch: Any) -> list[Tensor]:
         return list(map(torch.from_numpy, batch))
 
+    def _rows(self, ids: Tensor) -> Tensor:
+        if self.collisions is None:
+            return ids % self.rows
+        sizes = [len(ids) // len(self.names)] * len(self.names)
+        batch = KeyedJaggedTensor(
+            self.names, ids, lengths=torch.ones_like(ids), length_per_key=sizes
+        )
+        rows: Tensor = self.collisions(batch).values()
+        return rows
+
     def _loss(self, ids: Tensor, *rest: Tensor) -> Tensor:
         # On the CPU these tables only pool, so each ID is a bag.
-        if self.collisions:
-            sizes = [len(ids) // len(self.names)] * len(self.names)
-            ones = torch.ones_like(ids)
-            batch = KeyedJaggedTensor(self.names, ids, lengths=ones, length_per_key=sizes)
-            rows = self.collisions(batch).values()
-        else:
-            rows = ids % self.rows
-        return self.rest(self.tables(rows, torch.arange(len(ids) + 1)), *rest)
+        return self.rest(self.tables(self._rows(ids), torch.arange(len(ids) + 1)), *rest)

@@ -94,6 +94,19 @@ TEST(Graph, HasALimit) {
   EXPECT_REFUSED(Array(&x, Dtype::int8, Shape{INT64_MAX, 2}), "2^63 elements");
 }
 
+// Each link needs all earlier ones, which a kernel must not compute again for it.
+TEST(Program, GrowsInProportionToAChainOfReductions) {
+  const auto source_size = [](int links) {
+    Graph graph;
+    Value x = input(graph, Dtype::float32, {any, 16});
+    for (int i = 0; i < links; ++i) x = x - reduce(Op::sum, x, {1}, true);
+    output(x);
+    const Array inputs[] = {{&graph, Dtype::float32, Shape{8, 16}}};
+    return Program(graph, Template::simd).explain(inputs).source.size();
+  };
+  EXPECT_LT(source_size(800), 5 * source_size(200));
+}
+
 TEST(Program, RefusesInputsThatDoNotFit) {
   Graph graph;
   const Value x = input(graph, Dtype::float32, {any, any});

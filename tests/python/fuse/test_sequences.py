@@ -258,3 +258,21 @@ def test_operations_on_segments(template):
     assert_matches(segments, args, run)
     with pytest.raises(ValueError, match=re.escape("offsets must start at 0")):
         run(*args[:2], lengths - (lengths == 4).long(), args[3])
+
+
+def by_bags(table, query, ids, lengths):
+    """Work along the positions, across them, and on the neighbouring bag's results."""
+    rows = table[ids]
+    numbers = torch.repeat_interleave(lengths, output_size=ids.shape[0])
+    scores = (rows * query[numbers]).sum(1).tanh()
+    totals = torch.segment_reduce(scores, "sum", lengths=lengths)
+    shifted = scores - totals[numbers] + totals[numbers - 1] + scores[ids % ids.shape[0]]
+    return shifted[:, None] * rows, rows.sum(0), query.index_add(0, numbers, rows)
+
+
+def test_threads_share_bags_of_any_lengths():
+    run = fused(by_bags, TEMPLATES[0], dynamic=True)
+    for lengths in (torch.tensor([0, 9, 1, 0, 17, 0]), torch.randint(40, (700,))):
+        floats = (torch.randn(size, 5, requires_grad=True) for size in (11, len(lengths)))
+        args = (*floats, torch.randint(11, (int(lengths.sum()),)), lengths)
+        assert_matches(by_bags, args, run, terms=1024)
