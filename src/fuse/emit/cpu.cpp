@@ -13,6 +13,20 @@ namespace {
 constexpr Dim longest_unrolled_row = 128;
 constexpr double most_unrolled_cost = 1200;
 
+// So many accumulators leave some of AVX2's registers for the rest.
+constexpr Dim widest_part = 96;
+
+// A sum of rows that are too long for the registers takes a part of their columns at a time. With
+// its accumulators in memory it would be a third slower. Returns 0 for any other nest.
+Dim part_width(const Nest& nest) {
+  if (nest.row >= nest.kept || nest.kept == nest.loops.size() || nest.scatters()) return 0;
+  const Loop& row = nest.loops[nest.row];
+  if (is_long(row) || row.size <= longest_unrolled_row) return 0;
+  const Dim parts = (row.size + widest_part - 1) / widest_part;
+  const Dim width = (row.size + (8 * parts) - 1) / (8 * parts) * 8;
+  return nest.cost * static_cast<double>(width) <= most_unrolled_cost ? width : 0;
+}
+
 class StageEmitter {
  public:
   StageEmitter(Plan& plan, const Stage& stage)
@@ -26,6 +40,7 @@ class StageEmitter {
     for (const Nest& nest : stage_.nests) {
       nest_ = &nest;
       printer_.row = nest.row;
+      part_ = part_width(nest);
       if (nest.kept < nest.loops.size()) {
         reduce();
       } else {
@@ -67,6 +82,7 @@ class StageEmitter {
   }
 
   [[nodiscard]] Dim row_size() const {
+    if (part_ != 0) return part_;
     return !nest_->has_row() ? 1 : has_long_row() ? kernel::block : nest_->loops[nest_->row].size;
   }
 
@@ -83,7 +99,8 @@ class StageEmitter {
       const auto [begin, end] = block ? *block : range(nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
     }
-    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row), "});");
+    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row),
+                 part_ != 0 ? "}, first);" : "});");
   }
 
   // The rows that all turns of the loop around the row's share, such as the query of dot products.
@@ -115,10 +132,12 @@ class StageEmitter {
   }
 
   void prefetch() {
-    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_, fetched_)) {
-      const std::string size = printer_.print(terms_.size(nest_->loops[nest_->row].size));
+    const Dim row = part_ != 0 || !nest_->has_row() ? part_ : nest_->loops[nest_->row].size;
+    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_, row_size(), fetched_)) {
+      const std::string size = printer_.print(terms_.size(row));
       scopes_.open_branch(printer_.variable(worth));
-      scopes_.line("prefetch(" + printer_.row_start(load) + ", " + size + ");");
+      scopes_.line("prefetch(" + printer_.row_start(load) + (part_ != 0 ? " + first, " : ", ") +
+                   size + ");");
       scopes_.close();
     }
   }
@@ -168,6 +187,10 @@ class StageEmitter {
       scopes_.open("for (Index first = " + begin + "; first < " + end + "; first += block) {");
       scopes_.line("const Index last = minimum(first + block, " + end + ");");
       block = {"first", "last"};
+    } else if (part_ != 0) {  // The last part steps back to stay whole.
+      const Dim size = nest_->loops[nest_->row].size;
+      scopes_.open(formatted("for (Index next = 0; next < {}; next += {}) {{", size, part_));
+      scopes_.line(formatted("const Index first = minimum(next, {}L);", size - part_));
     }
     std::vector<std::string> totals;
     for (const Write& write : nest_->writes) {
@@ -224,6 +247,7 @@ class StageEmitter {
   Terms& terms_;
   const Stage& stage_;
   const Nest* nest_ = nullptr;
+  Dim part_ = 0;
   Fetched fetched_;
   Scopes scopes_;
   CpuPrinter printer_;

@@ -28,12 +28,13 @@ Fetched::value_type name_of_rows(Expr load) {
 }
 
 // Enough rows to keep about 64 cache lines on their way.
-std::int64_t distance(const Plan& plan, const Nest& nest, const std::vector<Expr>& loads) {
+std::int64_t distance(const Plan& plan, const Nest& nest, Dim width,
+                      const std::vector<Expr>& loads) {
   const Loop& row = nest.loops[nest.row];
   std::int64_t lines = 0;
   for (const Expr load : loads) {
     const auto size = static_cast<std::int64_t>(size_of(plan.buffers[load->number].dtype));
-    lines += (((is_long(row) ? 64 : row.size) * size) + 63) / 64;
+    lines += (((is_long(row) ? 64 : width) * size) + 63) / 64;
   }
   return std::clamp<std::int64_t>(64 / lines, 2, 48);
 }
@@ -97,7 +98,7 @@ std::vector<Expr> advance(Terms& terms, const Nest& nest, Bits loops, std::int64
 
 }  // namespace
 
-std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest,
+std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest, Dim width,
                                   Fetched& fetched) {
   std::vector<Expr> loads = indexed_rows(plan, nest);
   std::erase_if(loads, [&](Expr load) { return fetched.contains(name_of_rows(load)); });
@@ -105,7 +106,7 @@ std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& ne
   for (const Expr load : loads) fetched.insert(name_of_rows(load));
 
   // A thread skips the rows that it does not own.
-  const std::int64_t turns = distance(plan, nest, loads) * (stage.owned_axis ? 4 : 1);
+  const std::int64_t turns = distance(plan, nest, width, loads) * (stage.owned_axis ? 4 : 1);
   Terms& terms = plan.terms;
   std::vector<Lookahead> found;
   for (const Expr load : loads) {

@@ -13,8 +13,9 @@ struct Lookahead {
 // The rows that the earlier nests of a stage touch, by their buffer and their check.
 using Fetched = std::set<std::pair<std::int64_t, std::int64_t>>;
 
-// One for each other indexed row that the nest touches. It adds those to `fetched`.
-std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest,
+// One for each other indexed row that the nest touches, `width` elements at a time. It adds those
+// to `fetched`.
+std::vector<Lookahead> look_ahead(Plan& plan, const Stage& stage, const Nest& nest, Dim width,
                                   Fetched& fetched);
 
 }  // namespace keyrow::fuse

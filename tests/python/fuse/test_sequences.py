@@ -10,6 +10,7 @@ from eager_twin import assert_trains_alike
 from fusing import TEMPLATES, assert_matches, fused
 
 import keyrow
+from keyrow import _core
 from keyrow.fuse import _native
 
 DIM = 12
@@ -125,7 +126,7 @@ def largest_array(run, batch):
         return call
 
     native = [(_native.Program, "read"), (_native.Program, "__call__")]
-    native += [(keyrow._core.Pass, "forward"), (keyrow._core.Table, "backward")]
+    native += [(_core.Pass, "forward"), (_core.Table, "backward")]
     with pytest.MonkeyPatch.context() as patch:
         for owner, name in native:
             patch.setattr(owner, name, spy(getattr(owner, name)))
@@ -153,6 +154,7 @@ def test_padded_attention_in_a_collection(between):
         torch.testing.assert_close(whole(model)(*batch), model(*batch))
 
 
+@pytest.mark.skipif("simd" not in TEMPLATES, reason="a GPU reports bad offsets at a later call")
 def test_a_bad_feature_changes_no_table():
     model, (batch,) = Padded(), padded(3)
     with pytest.raises(ValueError, match="offsets"):
@@ -192,8 +194,8 @@ class Scored(torch.nn.Module):
     ("mode", "ragged", "after"),
     [
         ("sum", True, lambda x: x.tanh().sum(1)),
-        ("sum", False, lambda x: (x * 2).sum(1)),
-        ("mean", True, lambda x: (x * 2).sum(1)),
+        ("sum", False, lambda x: (x / 8).sum(1)),
+        ("mean", True, lambda x: (x / 8).sum(1)),
         ("mean", False, lambda x: x.tanh().sum(1)),
     ],
 )
@@ -276,3 +278,11 @@ def test_threads_share_bags_of_any_lengths():
         floats = (torch.randn(size, 5, requires_grad=True) for size in (11, len(lengths)))
         args = (*floats, torch.randint(11, (int(lengths.sum()),)), lengths)
         assert_matches(by_bags, args, run, terms=1024)
+
+
+def test_wide_rows_are_summed_a_part_at_a_time():
+    def pooled(table, ids):
+        return table[ids].sum(1), table[ids].amax(1)
+
+    args = (torch.randn(400, 203), torch.randint(400, (5, 7)))
+    assert_matches(pooled, args, fused(pooled, TEMPLATES[0]))

@@ -29,13 +29,13 @@ KEYROW_INLINE Strip<N> strip_of(Index begin, Index size, Index number) {
 enum Unrolling : uint8_t { rolled, unrolled };
 
 template <Index Size, Unrolling How, class F>
-KEYROW_INLINE void each_strip(const F& body) {
+KEYROW_INLINE void each_strip(const F& body, Index first = 0) {
   constexpr Index n = lanes_for(Size);
   constexpr Index count = (Size + n - 1) / n;
   constexpr Index repeats = (count * n) - Size;
   const auto visit = [&](Index i) KEYROW_LAMBDA {
     const Index repeated = i == count - 1 ? repeats : 0;
-    body(Strip<n>{(i * n) - repeated, i, repeated});
+    body(Strip<n>{first + (i * n) - repeated, i, repeated});
   };
   if constexpr (How == unrolled) {
 #pragma GCC unroll 16
