@@ -37,12 +37,19 @@ struct Term {
   std::vector<Expr> operands;
   Op op = Op::input;
   Bits loops = 0;  // Those that it changes with.
+  int height = 0;  // Above that of each operand.
 
   auto operator<=>(const Term&) const = default;
 };
 
 constexpr bool is_index_check(Expr e) {
   return e->kind == Kind::checked || e->kind == Kind::wrapped;
+}
+
+// A check leaves a loop's counter as it is.
+constexpr Expr as_counter(Expr e) {
+  if (is_index_check(e)) e = e->operands[0];
+  return e->kind == Kind::counter ? e : nullptr;
 }
 
 // Owns terms, and folds the trivial ones.
@@ -67,6 +74,8 @@ class Terms {
  private:
   std::set<Term> terms_;
 };
+
+bool contains(Expr whole, Expr part);
 
 // Each distinct subexpression of the roots, operands first.
 std::vector<Expr> subexpressions(const std::vector<Expr>& roots);

@@ -26,6 +26,7 @@ constexpr bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 inline bool has_bags(const Node& node) {
   return is_reduction(node.op) && node.operands.size() == 2;
 }
+inline bool covers(const Node& node) { return node.op == Op::spread && node.number == 1; }
 
 constexpr bool is_float(Dtype dtype) { return dtype >= Dtype::float16; }
 constexpr bool is_integer(Dtype dtype) { return dtype != Dtype::boolean && !is_float(dtype); }
@@ -45,6 +46,9 @@ std::string text(const Node& node);
 inline std::string text(Device device) {
   return device.is_gpu() ? "cuda:" + std::to_string(device.gpu) : "the CPU";
 }
+
+// For each node, how many operands and outputs name it.
+std::vector<int> count_uses(const Graph& graph);
 
 // Throws unless the node is right for the graph that it is about to join.
 void verify(const Graph& graph, const Node& node);
