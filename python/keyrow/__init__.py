@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keyrow import ascend
+from keyrow._columns import Bags, to_bags
 from keyrow._rows import Rows
 from keyrow._runtime import get_include, get_num_threads, instruction_set, set_num_threads
 from keyrow._settings import SGD, Adagrad, AdamW, Constant, Ftrl, Normal, RowwiseAdagrad, Uniform
@@ -19,6 +20,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "AdamW",
+    "Bags",
     "Constant",
     "Ftrl",
     "Normal",
@@ -33,6 +35,7 @@ __all__ = [
     "hash_strings",
     "instruction_set",
     "set_num_threads",
+    "to_bags",
 ]
 
 if TYPE_CHECKING:
