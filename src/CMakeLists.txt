@@ -17,6 +17,8 @@ target_compile_features(keyrow_reg INTERFACE cxx_std_20)
 target_link_libraries(keyrow_reg INTERFACE $<BUILD_INTERFACE:keyrow_hwy>)
 
 add_library(keyrow STATIC
+  columns/bags.cpp
+  columns/ids.cpp
   cpu/dispatch.cpp
   cpu/grouping.cpp
   cpu/index.cpp

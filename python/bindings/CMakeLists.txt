@@ -6,7 +6,7 @@ keyrow_dependency(dlpack unknown dlpack::dlpack HEADERS include CONDA dlpack=1.3
   SHA256 f3d567f885f6c142183afc91a58873b31d0e0b36faa2e45c232b98c74596404f)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  arrays.cpp files.cpp gradient.cpp module.cpp pass.cpp rows.cpp settings.cpp streams.cpp table.cpp text.cpp)
+  arrays.cpp columns.cpp files.cpp gradient.cpp module.cpp pass.cpp rows.cpp settings.cpp streams.cpp table.cpp text.cpp)
 keyrow_precompile(_core nanobind/nanobind.h nanobind/ndarray.h)
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(_core PRIVATE keyrow_portable keyrow_dlpack OpenMP::OpenMP_CXX)

@@ -7,6 +7,7 @@
 
 namespace keyrow::python {
 
+void bind_columns(nanobind::module_& module);
 void bind_fuse(nanobind::module_& module);
 void bind_gradient(nanobind::module_& module);
 void bind_pass(nanobind::module_& module);

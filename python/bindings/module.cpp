@@ -20,6 +20,7 @@ NB_MODULE(_core, module) {
   module.def("gpu_names", keyrow::gpu_names);
   keyrow::python::bind_settings(module);
   keyrow::python::bind_text(module);
+  keyrow::python::bind_columns(module);
   keyrow::python::bind_gradient(module);
   keyrow::python::bind_pass(module);
   keyrow::python::bind_table(module);
