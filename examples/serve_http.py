@@ -1,6 +1,6 @@
 """Serve the click model over HTTP, while another process trains it and exports deltas.
 
-    pip install starlette uvicorn prometheus-client
+    pip install duckdb pyarrow starlette uvicorn prometheus-client
     python examples/serve_http.py
     curl localhost:8000/score --json '{"userId": ["15", "73"], "movieId": ["356", "1"]}'
     curl localhost:8000/metrics
@@ -23,7 +23,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import fields
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import numpy as np
 import uvicorn
@@ -35,45 +34,43 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+import click_log
 import keyrow
 
+BATCH = 256
 MOST_BYTES = 1 << 20
 MOST_SAMPLES = 4096
 
 
 def train(options: argparse.Namespace, folder: str, server: Connection) -> None:
     """Export the model, tell the server its columns, and add deltas for as long as that lives."""
-    import clicks
     import torch
+
+    import clicks
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server ends it.
     torch.set_num_threads(1)
-    columns = clicks.text_columns(clicks.read(options.file, ","))
-    if options.file is None:
-        columns = {name: columns[name] for name in ("userId", "movieId", "label")}
-    ids, numbers, labels = clicks.prepare(columns, options.label, [])
-    model = clicks.DeepFM(list(ids), 0, 16)
-    optimizer = keyrow.optim.AdamW(model.parameters(), lr=3e-3)
-
-    def batch(rows: torch.Tensor) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-        return {name: keys[rows] for name, keys in ids.items()}, numbers[rows]
-
-    keyrow.serve.export(model, batch(torch.arange(8)), folder, options.dtype)
-    server.send(dict(zip(columns, ids, strict=True)))
-    for deltas in itertools.count(1):
-        due = time.monotonic() + options.interval
-        while time.monotonic() < due:
-            rows = torch.randint(len(labels), (256,))
-            scores = model(*batch(rows))
-            torch.nn.functional.binary_cross_entropy_with_logits(scores, labels[rows]).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        if server.poll():  # It has closed its end.
-            return
-        if deltas % 100 == 0:  # A whole export frees the deltas' space on the disk.
-            keyrow.serve.export(model, batch(torch.arange(8)), folder, options.dtype)
-        else:
-            keyrow.serve.export_delta(model, folder)
+    if options.file is None and not options.ids:
+        options.ids = ["userid", "movieid"]
+    with click_log.opened(options) as log:
+        model = clicks.DeepFM(log.ids, 0, 16)
+        optimizer = keyrow.optim.AdamW(model.parameters(), lr=3e-3)
+        batches = (batch for _ in itertools.count() for batch in clicks.batches(log, BATCH))
+        if next(clicks.batches(log, BATCH), None) is None:
+            sys.exit(f"{options.file}: it has no rows")
+        example = dict.fromkeys(log.ids, torch.arange(3)), torch.zeros(3, 0)
+        keyrow.serve.export(model, example, folder, options.dtype)
+        server.send(log.ids)
+        for deltas in itertools.count(1):
+            due = time.monotonic() + options.interval
+            while time.monotonic() < due:
+                clicks.step(model, optimizer, next(batches), BATCH)
+            if server.poll():  # It has closed its end.
+                return
+            if deltas % 100 == 0:  # A whole export frees the deltas' space on the disk.
+                keyrow.serve.export(model, example, folder, options.dtype)
+            else:
+                keyrow.serve.export_delta(model, folder)
 
 
 class TableMetrics(Collector):
@@ -91,21 +88,19 @@ class TableMetrics(Collector):
             yield metric
 
 
-def keys_of(body: object, features: dict[str, str]) -> dict[str, np.ndarray]:
-    if not isinstance(body, dict) or body.keys() != features.keys():
-        raise ValueError(f"send an object with a list of IDs for each of {list(features)}")
+def keys_of(body: object, features: list[str]) -> dict[str, np.ndarray]:
+    if not isinstance(body, dict) or sorted(map(click_log.plain, body)) != features:
+        raise ValueError(f"send an object with a list of IDs for each of {features}")
     for column, ids in body.items():
         if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
             raise ValueError(f"{column} must be a list of strings")
     sizes = {len(ids) for ids in body.values()}
     if len(sizes) > 1 or not 1 <= min(sizes) <= MOST_SAMPLES:
         raise ValueError(f"the lists must have one length, from 1 to {MOST_SAMPLES}")
-    return {feature: keyrow.hash_strings(body[column]) for column, feature in features.items()}
+    return {click_log.plain(column): keyrow.hash_strings(ids) for column, ids in body.items()}
 
 
-def application(
-    served: keyrow.serve.Served, features: dict[str, str], interval: float
-) -> Starlette:
+def application(served: keyrow.serve.Served, features: list[str], interval: float) -> Starlette:
     async def score(request: Request) -> Response:
         try:
             keys = keys_of(await request.json(), features)
@@ -164,8 +159,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("file", nargs="?", type=Path, help="UTF-8 CSV with a header, or Parquet")
-    parser.add_argument("--label", default="label", help="the column of 0 and 1, or true and false")
+    click_log.add_arguments(parser, numeric=False)
     parser.add_argument("--dtype", default="int8", help="of the served rows")
     parser.add_argument("--interval", type=float, default=2, help="seconds between deltas")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one")
