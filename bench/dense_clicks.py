@@ -3,8 +3,8 @@
 import os
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
-from runpy import run_path
 
 import torch
 import torch.distributed as dist
@@ -23,9 +23,8 @@ class ReadyRows(nn.Module):
 
 
 def main(features: int, dim: int, batch: int, steps: int) -> None:
-    model = run_path(str(Path(__file__).parents[1] / "examples/clicks.py"))["DeepFM"](
-        list(map(str, range(features))), 0, dim
-    )
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    model = import_module("clicks").DeepFM(list(map(str, range(features))), 0, dim)
     model.rows, ranks = ReadyRows(features, dim, batch), 1
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
