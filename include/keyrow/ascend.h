@@ -21,9 +21,12 @@ struct BasicBuckets {
   std::optional<double> beta2_power;
 };
 
+// It owns its arrays.
 using Buckets = BasicBuckets<Buffer>;
+// The caller owns its arrays.
 using BucketsView = BasicBuckets<View>;
 
+// The size of one bucket of the image.
 constexpr std::size_t bucket_bytes(std::size_t dim) { return 24 + (4 * (dim + (dim % 2))); }
 
 // MurmurHash3_x86_32 of the key's eight bytes, with seed 0.

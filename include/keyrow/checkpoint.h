@@ -23,17 +23,20 @@ inline constexpr std::uint64_t published_version = 1;
 // call, and must not use the table.
 using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
+// Of Table::save.
 struct SaveOptions {
   bool backup = false;  // Leaves the chain of deltas alone.
   Progress progress = nullptr;
 };
 
+// Of Table::load.
 struct LoadOptions {
   bool read_only = false;  // For serving: no optimizer state, and only deltas change the table.
   Progress progress = nullptr;
   Device device = {};
 };
 
+// Of Table::publish.
 struct PublishOptions {
   std::optional<Dtype> dtype = std::nullopt;  // By default the table's.
   Progress progress = nullptr;
@@ -46,6 +49,7 @@ struct Link {
   std::uint64_t id = 0;        // Names the table's contents at this place.
 };
 
+// What a file's header says.
 struct CheckpointInfo {
   std::uint64_t version = checkpoint_version;
   bool published = false;  // Whether publish or publish_delta wrote it.

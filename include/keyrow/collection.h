@@ -37,6 +37,7 @@ struct Query {
   std::span<const std::uint32_t> occurrences = {};
 };
 
+// Fills the `out` of each feature.
 void forward(std::span<const Query> queries);
 
 // The gradient of a feature's output, if that was used.
@@ -55,6 +56,7 @@ struct Backward {
 // A table gets no gradient if none is wanted, or if none of its features has one.
 std::vector<std::optional<Gradient>> backward(std::span<const Backward> queries);
 
+// One table's part of a step.
 struct Update {
   Table* table = nullptr;
   Optimizer optimizer;

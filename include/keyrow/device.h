@@ -8,8 +8,10 @@ struct CUstream_st;
 
 namespace keyrow {
 
+// A GPU's number must be below this.
 inline constexpr int max_gpus = 64;
 
+// The CPU, or one GPU.
 struct Device {
   int gpu = -1;  // CUDA's number for it, or -1 for the CPU.
 

@@ -23,6 +23,7 @@ struct Message {
   std::vector<std::size_t> received;  // and of each that will come back.
 };
 
+// What a rank sends in a backward pass.
 struct GradientMessage {
   Buffer<float> heads;  // In main memory, with equal parts for the ranks. They describe `rows`.
   Message rows;

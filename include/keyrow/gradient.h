@@ -45,6 +45,7 @@ class Gradient {
  public:
   struct Part;
 
+  // Rows that live as long as `owner`.
   struct Values {
     std::span<float> values;
     std::shared_ptr<void> owner;

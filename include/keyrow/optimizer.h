@@ -8,6 +8,7 @@
 
 namespace keyrow {
 
+// As torch.optim.AdamW.
 struct AdamW {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -18,6 +19,7 @@ struct AdamW {
   bool maximize = false;
 };
 
+// As torch.optim.SGD.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
@@ -27,6 +29,7 @@ struct SGD {
   bool maximize = false;
 };
 
+// As torch.optim.Adagrad.
 struct Adagrad {
   double lr = 1e-2;
   double lr_decay = 0;
@@ -56,6 +59,7 @@ struct Ftrl {
   bool maximize = false;
 };
 
+// The settings of a table's next step.
 using Optimizer = std::variant<AdamW, SGD, Adagrad, RowwiseAdagrad, Ftrl>;
 
 // One of the arrays that an optimizer keeps for each row. All start at zero.
@@ -66,15 +70,19 @@ struct StateSlot {
   bool operator==(const StateSlot&) const = default;
 };
 
+// What an optimizer keeps for each row.
 struct StateLayout {
   std::span<const StateSlot> slots;
   bool rowwise = false;  // A slot is one float32 for the whole row.
 
+  // The numbers in one slot of a row.
   [[nodiscard]] std::size_t columns(std::size_t dim) const { return rowwise ? 1 : dim; }
+  // The numbers in all its slots.
   [[nodiscard]] std::size_t width(std::size_t dim) const { return slots.size() * columns(dim); }
   bool operator==(const StateLayout& other) const;
 };
 
+// It depends on settings such as amsgrad and momentum.
 StateLayout state_layout(const Optimizer& optimizer);
 
 // Throws std::invalid_argument, naming the setting that is out of range.

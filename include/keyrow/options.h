@@ -11,9 +11,12 @@
 
 namespace keyrow {
 
+// Any 64 bits. No key is reserved.
 using Key = std::int64_t;
 
+// The longest row.
 inline constexpr std::size_t max_dim = 16384;
+// The most rows in one table.
 inline constexpr std::size_t max_table_rows = (std::size_t{1} << 32) - 2;
 inline constexpr std::size_t max_batch = (std::size_t{1} << 31) - 1;  // Keys, or bags, in a call.
 
@@ -21,6 +24,7 @@ inline constexpr std::size_t max_batch = (std::size_t{1} << 31) - 1;  // Keys, o
 // The last three are quantised, with a scale for each row. Only published tables have those.
 enum class Dtype : std::uint8_t { float32, float16, bfloat16, float8, int8, int4 };
 
+// Whether each row has a scale.
 constexpr bool is_quantised(Dtype dtype) { return dtype >= Dtype::float8; }
 
 // Of an element. Quantised rows are measured in bytes.
@@ -34,6 +38,7 @@ enum class Rounding : std::uint8_t { stochastic, nearest };
 // Which row goes first: the least recently used, or the one with the lowest counter.
 enum class Eviction : std::uint8_t { lru, lfu };
 
+// What is chosen when a table is made.
 struct TableOptions {
   std::optional<Optimizer> optimizer = std::nullopt;
   Initializer init = Normal{};

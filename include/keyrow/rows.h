@@ -10,6 +10,7 @@
 
 namespace keyrow {
 
+// An array that the caller owns.
 template <class T>
 using View = std::span<const T>;
 

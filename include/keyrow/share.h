@@ -5,6 +5,7 @@
 
 namespace keyrow {
 
+// What load_share gives.
 struct Share {
   Table table;
   std::size_t rows;  // That the files hold for this rank. Those past max_rows were evicted.

@@ -19,6 +19,7 @@ namespace keyrow {
 // The key of a text ID: XXH3's 64-bit hash of its bytes, the same in each process and release.
 Key hash_string(std::string_view text);
 
+// Of Table::lookup and Table::read.
 struct LookupOptions {
   bool insert = true;      // If false, nothing is inserted or counted.
   Probe* probe = nullptr;  // Receives what Table::backward needs.
@@ -26,6 +27,7 @@ struct LookupOptions {
   std::span<const std::uint32_t> occurrences = {};
 };
 
+// Of Table::pool.
 struct PoolOptions {
   Pooling mode = Pooling::sum;
   std::optional<std::span<const float>> weights = std::nullopt;  // One a key, for sum only.
@@ -34,6 +36,7 @@ struct PoolOptions {
   bool starts_only = false;  // The offsets leave out the last bag's end.
 };
 
+// Which of the large arrays an export copies.
 struct ExportOptions {
   bool values = true;
   bool state = true;
@@ -93,6 +96,7 @@ class Table {
   // Makes room for so many rows in all, as the option `capacity` does.
   void reserve(std::size_t rows);
 
+  // Writes each key's row to `out`. A key without one reads as the table's default.
   void lookup(std::span<const Key> keys, std::span<float> out, const LookupOptions& options = {});
 
   // A lookup that copies nothing: `use` reads the rows in place. It must not call this table.
@@ -103,6 +107,7 @@ class Table {
   void pool(std::span<const Key> keys, std::span<const std::int64_t> offsets, std::span<float> out,
             const PoolOptions& options = {});
 
+  // Writes whether each key has a row.
   void contains(std::span<const Key> keys, std::span<bool> out) const;
 
   // Inserts or overwrites, with no wait for admission. Among duplicates the last wins. Optimizer
@@ -115,10 +120,12 @@ class Table {
 
   // One optimizer step. The gradients of duplicate keys are summed, and absent keys are skipped.
   void apply(std::span<const Key> keys, std::span<const float> grads);
+  // The same, for what backward() gave.
   void apply(const Gradient& gradient);
 
   // The table's gradient, given that of a lookup's or pool's output.
   [[nodiscard]] Gradient backward(const Probe& probe, std::span<const float> grads) const;
+  // The same, for a gradient that is some columns of a wider array.
   [[nodiscard]] Gradient backward_strided(const Probe& probe, const OutputGradient& grads) const;
 
   // The gradient of a pool's weights, one value a key. Its rows must be as the pool left them.
@@ -147,6 +154,7 @@ class Table {
   // later rows. Keys that stay keep their optimizer state; `rows.state` is ignored. Earlier probes
   // and gradients are refused from here on.
   void replace(const RowsView& rows, std::uint64_t seed, Excess excess = Excess::refuse);
+  // The same, for rows with no usage.
   void replace(std::span<const Key> keys, std::span<const float> values, std::uint64_t seed) {
     replace({.keys = keys, .values = values}, seed);
   }
@@ -167,6 +175,7 @@ class Table {
   // Writes what changed since the chain's last file.
   void save_delta(const std::filesystem::path& path, const Progress& progress = nullptr);
 
+  // Reads a file of save().
   static Table load(const std::filesystem::path& path, const LoadOptions& options = {});
   // The delta must follow the last file that this table loaded or saved, with no change since. A
   // replica takes those of publish_delta, and its readers go on meanwhile.

@@ -74,10 +74,12 @@ class AdamW(Optimizer):
 
     @property
     def beta1(self) -> float:
+        """The first of `betas`."""
         return self._beta(0)
 
     @property
     def beta2(self) -> float:
+        """The second of `betas`."""
         return self._beta(1)
 
     def _beta(self, which: int) -> float:

@@ -32,15 +32,24 @@ struct Operand : std::variant<Value, bool, std::int64_t, double> {
 // In the shape of an input: a size that may change from call to call. Only a fixed 1 broadcasts.
 inline constexpr Dim any = INT64_MIN;
 
+// Adds the graph's next input.
 Value input(Graph& graph, Dtype dtype, Shape shape);
+// torch.full.
 Value constant(Graph& graph, Dtype dtype, const Operand& number, const Shape& shape = {});
+// torch.arange.
 Value iota(Graph& graph, Dim size, Dtype dtype = Dtype::int64);
+// A size as an int64 with no axes.
 Value size(Graph& graph, Dim dim);
+// Makes a value its graph's next output.
 void output(Value value);
 
+// torch.unsqueeze.
 Value unsqueeze(Value x, int axis);
+// torch.squeeze.
 Value squeeze(Value x, const Axes& axes);
+// torch.permute.
 Value permute(Value x, const Axes& order);
+// Tensor.expand.
 Value expand(Value x, const Shape& shape);
 
 // Whether a negative index counts from the end, or is an error.
@@ -54,12 +63,16 @@ Value take(Value source, const std::vector<Value>& indices, int axis = 0,
 
 // Any elementwise operation but cast.
 Value elementwise(Op op, const std::vector<Operand>& operands);
+// Tensor.to.
 Value cast(Value x, Dtype dtype);
 
 // The axes are dropped unless `keep` is set. Integers are summed and multiplied in int64.
 Value reduce(Op op, Value x, const Axes& axes, bool keep = false);
+// torch.mean.
 Value mean(Value x, const Axes& axes, bool keep = false);
+// torch.softmax.
 Value softmax(Value x, int axis);
+// torch.log_softmax.
 Value log_softmax(Value x, int axis);
 // The position of the first element along `axis` that equals `extreme`, which kept that axis.
 Value position_of(Value extreme, Value x, int axis);
@@ -67,6 +80,7 @@ Value position_of(Value extreme, Value x, int axis);
 // Bag b is x[offsets[b] : offsets[b + 1]], or runs to the end of x if there is no such offset.
 // The number of bags defaults to that of the offsets. An empty bag gives zeros, or ones for prod.
 Value reduce_bags(Op op, Value x, Value offsets, std::optional<Dim> bags = {});
+// The mean of each such bag.
 Value mean_bags(Value x, Value offsets, std::optional<Dim> bags = {});
 
 inline Value operator-(Value x) { return elementwise(Op::neg, {x}); }
@@ -84,11 +98,15 @@ inline Value operator<(const Operand& a, const Operand& b) { return elementwise(
 inline Value operator>(const Operand& a, const Operand& b) { return b < a; }
 inline Value operator<=(const Operand& a, const Operand& b) { return elementwise(Op::le, {a, b}); }
 inline Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
+// torch.eq.
 inline Value eq(const Operand& a, const Operand& b) { return elementwise(Op::eq, {a, b}); }
+// torch.ne.
 inline Value ne(const Operand& a, const Operand& b) { return elementwise(Op::ne, {a, b}); }
+// torch.clamp.
 inline Value clamp(Value x, const Operand& low, const Operand& high) {
   return elementwise(Op::minimum, {elementwise(Op::maximum, {x, low}), high});
 }
+// torch.where.
 inline Value where(Value condition, const Operand& a, const Operand& b) {
   return elementwise(Op::where, {condition, a, b});
 }

@@ -9,7 +9,9 @@
 
 namespace keyrow::fuse {
 
+// The most axes of a value.
 inline constexpr std::size_t max_rank = 6;
+// The most nodes in a graph.
 inline constexpr std::size_t max_nodes = 4096;
 
 // In the order of type promotion. 16-bit floats are computed in float32, and rounded when they are
@@ -29,13 +31,18 @@ enum class Dtype : std::uint8_t {
 
 // A fixed size if it is not negative. The others name sizes that the inputs give at run time.
 using Dim = std::int64_t;
+// The run-time size that has this number.
 constexpr Dim dim_numbered(std::int64_t number) { return -1 - number; }
+// The number of a run-time size.
 constexpr std::int64_t number_of(Dim dim) { return -1 - dim; }
 
+// A size for each axis.
 using Shape = std::vector<Dim>;
+// Axes by their numbers.
 using Axes = std::vector<int>;
 
 // clang-format off
+// What a node does.
 enum class Op : std::uint8_t {
   input,        // `number` is its place among the inputs.
   constant,     // `number` is the integer, or the bits of the float.
@@ -60,6 +67,7 @@ enum class Op : std::uint8_t {
 };
 // clang-format on
 
+// One operation. Op says what its operands, `axes` and `number` mean.
 struct Node {
   Op op;
   Dtype dtype;
@@ -76,6 +84,7 @@ class Graph {
  public:
   // Returns the node's number, which is that of an equal node if there is one.
   int add(Node node);
+  // Makes a node the next output.
   void add_output(int node);
 
   // A size that no input has yet.
@@ -98,6 +107,7 @@ class Graph {
 
   // A line a node, which parse() reads back.
   [[nodiscard]] std::string text() const;
+  // Reads what text() wrote.
   static Graph parse(std::string_view text);
 
  private:
@@ -115,17 +125,21 @@ Graph gradient(const Graph& graph, const std::vector<int>& wanted, const std::ve
 // numbers in that input's place, and the row array, of `stored`, after all other inputs.
 Graph over_rows(const Graph& graph, Dtype stored);
 
-// The same for quantised rows, which are three arrays: codes, scales and offsets. The codes are
-// uint8, but those of int4 come eight to an int32.
+// The codes of quantised rows. They are uint8, but those of int4 come eight to an int32.
 enum class Codes : std::uint8_t { float8, int8, int4 };
+// The same for quantised rows, which are three arrays: codes, scales and offsets.
 Graph over_rows(const Graph& graph, Codes codes);
 
-// The names in a graph's text, and back.
+// An operation's name in a graph's text.
 std::string_view name(Op op);
+// A type's name in that text.
 std::string_view name(Dtype dtype);
+// The operation that has this name.
 Op op_named(std::string_view name);
+// The type that has this name.
 Dtype dtype_named(std::string_view name);
 
+// The bytes of an element.
 std::size_t size_of(Dtype dtype);
 
 }  // namespace keyrow::fuse

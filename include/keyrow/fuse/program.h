@@ -44,6 +44,7 @@ using Allocator = std::function<void*(const Result& without_data)>;
 // either.
 enum class Template : std::uint8_t { cheapest, simd, staged, simt };
 
+// What a program would run, and why.
 struct Explanation {
   std::string graph;
   Template chosen;
@@ -52,6 +53,7 @@ struct Explanation {
   std::string source;
 };
 
+// Thrown when a kernel divides an integer by zero.
 class DivisionByZero : public std::domain_error {
  public:
   using domain_error::domain_error;
