@@ -21,12 +21,18 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 # The quicker Python tests run again, with each table on the emulator.
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
-.PHONY: demo test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
+.PHONY: demo docs test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
 	bench-compare bench-cores bench-fused bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
 	contenders lint format install packages
 
 demo: install
 	python examples/movielens.py
+
+# Needs Debian's doxygen. It fails on a broken link, and on a public name without a description.
+docs: install .venv/docs.group
+	doxygen docs/Doxyfile
+	sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
+	@echo "Open build/site/docs/index.html"
 
 test: install .venv/test.group
 	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON
@@ -136,7 +142,7 @@ install: .venv/build.group .venv/demo.group
 	python -m pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=$(BUILD) --editable .
 
 packages: .venv/ready
-	$(MAKE) --jobs=1 $(patsubst %,.venv/%.group,demo test lint bench)
+	$(MAKE) --jobs=1 $(patsubst %,.venv/%.group,demo test lint bench docs)
 
 .venv/%.group: pyproject.toml | .venv/ready
 	python -m pip install --group $*

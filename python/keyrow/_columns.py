@@ -17,7 +17,7 @@ class Bags(NamedTuple):
     keys: NDArray[np.int64]
     """The keys of all rows. They are read-only if they lie in the column's own memory."""
     offsets: NDArray[np.int64]
-    """Row `r` has `keys[offsets[r]:offsets[r + 1]]`."""
+    """Where each row starts among the keys, and then where the last one ends."""
 
     def tensors(self) -> tuple["Tensor", "Tensor"]:
         """Return `(input, offsets)` for an `EmbeddingBag`, or for a feature of a collection.
