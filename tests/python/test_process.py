@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [
     str(page.relative_to(ROOT))
     for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    if "```python" in page.read_text()
+    if "```python" in page.read_text() and page.name != "tutorial.md"  # That has a test of its own.
 ]
 
 
