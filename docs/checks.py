@@ -1,11 +1,13 @@
 """What keyrow adds to Sphinx's checks, whose warnings fail `make docs`."""
 
 import re
+import sys
 from pathlib import Path
 
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
+from sphinx.environment import BuildEnvironment
 from sphinx.util.logging import getLogger
 
 # A constructor, a destructor, or a member function with no parameters.
@@ -37,6 +39,15 @@ def require_descriptions(_: Sphinx, page: nodes.document) -> None:
             getLogger(__name__).warning("%s needs a docstring or a comment", name, location=entry)
 
 
+def require_entries(_: Sphinx, environment: BuildEnvironment) -> None:
+    """autodoc passes over a name that it cannot see, such as one that is imported late."""
+    python = environment.domains.python_domain
+    for module in python.modules:
+        for name in sys.modules[module].__all__:
+            if f"{module}.{name}" not in python.objects:
+                getLogger(__name__).warning("%s.%s is not in the reference", module, name)
+
+
 def unlink_folders(app: Sphinx, page: nodes.document) -> None:
     """A link to a folder of the repository has no target in the site, and is not broken."""
     here = Path(app.srcdir, app.env.docname).parent
@@ -48,4 +59,5 @@ def unlink_folders(app: Sphinx, page: nodes.document) -> None:
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("doctree-read", require_descriptions)
     app.connect("doctree-read", unlink_folders)
+    app.connect("env-check-consistency", require_entries)
     return {"parallel_read_safe": True}

@@ -30,8 +30,8 @@ Nesting nesting_of(std::string_view format) {
 
 // The part of a schema or an array that holds the IDs.
 template <class Node>
-const Node& ids_of(const Node& node, Nesting nesting) {
-  return nesting == Nesting::none ? node : *node.children[0];
+const Node* ids_of(const Node* node, Nesting nesting) {
+  return nesting == Nesting::none ? node : node->children[0];
 }
 
 class Chunk {
@@ -41,8 +41,8 @@ class Chunk {
         buffers_(array),
         nesting_(nesting_of(schema.format)),
         list_size_(nesting_ == Nesting::fixed_list ? fixed_size(schema.format) : 0),
-        elements_(ids_of(array, nesting_).length),
-        ids_(ids_of(schema, nesting_), ids_of(array, nesting_), array.length) {}
+        elements_(ids_of(&array, nesting_)->length),
+        ids_(*ids_of(&schema, nesting_), *ids_of(&array, nesting_), array.length) {}
 
   [[nodiscard]] std::int64_t rows() const { return array_->length; }
 
@@ -80,8 +80,8 @@ class Chunk {
 
   template <class Offset>
   [[nodiscard]] Extent view_extent(std::int64_t row) const {
-    const std::int64_t begin = buffers_.at<Offset>(1, row);
-    return {begin, begin + buffers_.at<Offset>(2, row)};
+    const auto begin = buffers_.at<Offset>(1, row);
+    return {begin, std::int64_t{begin} + buffers_.at<Offset>(2, row)};
   }
 
   [[nodiscard]] Extent extent_of(std::int64_t row) const {
@@ -158,7 +158,7 @@ constexpr std::size_t keys_per_thread = 1 << 14;
 
 Bags to_bags(const ArrowSchema& schema, std::span<const ArrowArray* const> chunks) {
   using namespace columns;
-  check_ids(ids_of(schema, nesting_of(schema.format)));
+  check_ids(*ids_of(&schema, nesting_of(schema.format)));
   std::vector<Chunk> parts;
   std::size_t rows = 0;
   for (const ArrowArray* array : chunks) {

@@ -15,3 +15,7 @@ def __getattr__(name: str) -> Any:
     if name in ("export", "export_delta"):
         return getattr(importlib.import_module("keyrow.serve._export"), name)
     raise AttributeError(f"module 'keyrow.serve' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
