@@ -38,6 +38,7 @@ struct Query {
   bool counted = true;  // Whether Table::stats counts the keys, as it should not a second reading.
 };
 
+// Fills the `out` of each feature.
 void forward(std::span<const Query> queries);
 
 // The gradient of a feature's output, if that was used.
@@ -56,6 +57,7 @@ struct Backward {
 // A table gets no gradient if none is wanted, or if none of its features has one.
 std::vector<std::optional<Gradient>> backward(std::span<const Backward> queries);
 
+// One table's part of a step.
 struct Update {
   Table* table = nullptr;
   Optimizer optimizer;
