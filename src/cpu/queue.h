@@ -32,7 +32,6 @@ class Queue final : public keyrow::Queue {
 
   // probing.cpp
   void record(std::span<const Find> jobs) override;
-  void find_published(std::span<const Find>) override {}
   void record(std::span<const Insert> jobs) override;
   void record(std::span<const Erase> jobs) override;
   void record(std::span<const Touch> jobs) override;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/error.h"
+#include "runtime/pages.h"
 
 namespace keyrow::checkpoint {
 namespace {
@@ -15,7 +16,6 @@ namespace fs = std::filesystem;
 
 // From here on a write starts its way to the disk at once, so the final sync has little left to do.
 constexpr std::size_t early_writeback = std::size_t{256} << 10;
-constexpr std::size_t huge_page = std::size_t{2} << 20;
 constexpr int most_links = 40;  // As in Linux.
 
 [[noreturn]] void refuse(const char* action, const fs::path& path, int error) {

@@ -36,9 +36,7 @@ void SlotMap::compact(Queue& queue) {
   compactions_.reserve(compactions_.size() + 1);
 
   const Count live{now.size};
-  const FlagExpired flagged{{now.end()}, this->infos(), 0, 0, queue.take<bool>(now.end())};
-  const Select listed{flagged.count, flagged.expired, queue.take<std::uint32_t>(1),
-                      queue.take<Slot>(now.size)};
+  const Select listed = list_unused(queue, 0, 0);
   const Renumber renumbered{live,
                             listed.picks,
                             this->infos(),
@@ -46,8 +44,6 @@ void SlotMap::compact(Queue& queue) {
                             new_of_old.as<Slot>(),
                             queue.take<Key>(now.size),
                             queue.take<Slot>(now.size)};
-  queue.launch_one<Loop>(flagged);
-  queue.launch_one<Select>(listed);
   queue.launch_one<Loop>(renumbered);
   queue.launch_one<Insert>(Insert{live, index.get(), renumbered.keys, renumbered.news});
   queue.launch<Move>([&](const auto& add) {

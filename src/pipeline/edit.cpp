@@ -205,15 +205,11 @@ std::size_t erase(Store& store, std::span<const Key> keys) {
 std::size_t expire(Store& store, std::uint64_t calls) {
   std::size_t erased = 0;
   edit(store, [&](Queue& queue) {
+    const std::uint64_t clock = store.status().clock;
     const auto list_expired = [&](SlotMap& map) {
-      const Counts counts = map.counts(queue);
-      const FlagExpired flagged{
-          {counts.end()}, map.infos(), store.status().clock, calls, queue.take<bool>(counts.end())};
-      const Select listed{flagged.count, flagged.expired, queue.take<std::uint32_t>(1),
-                          queue.take<Slot>(counts.size)};
-      queue.launch_one<Loop>(flagged);
-      queue.launch_one<Select>(listed);
-      return Removal{&map, listed.picks, {counts.size, listed.total}};
+      const std::size_t most = map.counts(queue).size;
+      const Select listed = map.list_unused(queue, clock, calls);
+      return Removal{&map, listed.picks, {most, listed.total}};
     };
     std::array removals{list_expired(store.keys), list_expired(store.waiting)};
     reserve_for(queue, removals);

@@ -6,7 +6,6 @@
 
 #include "pipeline/frames.h"
 #include "pipeline/operands.h"
-#include "pipeline/published.h"
 #include "pipeline/routing.h"
 #include "pipeline/status.h"
 #include "table/policy.h"
@@ -410,7 +409,7 @@ using Loop =
                  TakeOffsets, MeasureBags, NameBags, KeepWeights, AppendTerms, CopyWords,
                  FindNothing, NameOwners, ListOwners, PackRequests, UnpackRequests, ForgetAbsent,
                  PlaceSlots, TakeSlots, ClearUnused, RefuseExcess, Blank, LimitNewKeys, Conclude,
-                 SetStatus, BeginStep, ReadTallies, FindPublished, Locate, RankFrames, PlanTrade,
-                 SwapRows, CloseTrade, HouseNew, NameFrames>;
+                 SetStatus, BeginStep, ReadTallies, Locate, RankFrames, PlanTrade, SwapRows,
+                 CloseTrade, HouseNew, NameFrames>;
 
 }  // namespace keyrow

@@ -97,25 +97,4 @@ struct PublishedIndex {
   }
 };
 
-struct FindPublished {
-  Count count;
-  const PublishedIndex* index;
-  const Key* keys;
-  Slot* slots;
-  bool reads;             // As in Find.
-  std::uint64_t* misses;  // If set, the tally in which Find has counted each key as one.
-
-  KEYROW_SHARED void operator()(std::size_t i) const { range(i, i + 1); }
-
-  KEYROW_SHARED void range(std::size_t i, std::size_t end) const {
-    std::uint64_t hits = 0;
-    for (; i < end; ++i) {
-      const Slot slot = index->find(keys[i]);
-      hits += static_cast<std::uint64_t>(slot >= first_slot);
-      slots[i] = slot == absent_slot && reads ? index->default_slot : slot;
-    }
-    if (misses != nullptr && hits != 0) add_shared(*misses, -hits);
-  }
-};
-
 }  // namespace keyrow

@@ -14,16 +14,6 @@ void Queue::submit() {
   after_submit();
 }
 
-void Queue::find_published(std::span<const Find> jobs) {
-  launch<Loop>([&](const auto& add) {
-    for (const Find& job : jobs) {
-      if (job.published != nullptr)
-        add(FindPublished{job.count, job.published, job.keys, job.slots, job.reads,
-                          job.tallies != nullptr ? job.tallies + misses : nullptr});
-    }
-  });
-}
-
 std::size_t Queue::fetch(Count count) {
   if (count.is_known()) return count.most;
   std::uint32_t exact = 0;

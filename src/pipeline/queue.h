@@ -66,7 +66,6 @@ class Queue {
     if (jobs.empty()) return;
     record(std::span<const Job>(jobs));
     workspace_.rewind();
-    if constexpr (std::same_as<Job, Find>) find_published(jobs);
   }
 
   template <class Job>
@@ -186,9 +185,6 @@ class Queue {
   virtual void record(std::span<const Dot> jobs) = 0;
   virtual void record(std::span<const Fill> jobs) = 0;
   virtual void record(std::span<const Optimize> jobs) = 0;
-
-  // Follows each Find with a loop, for a device whose own Find passes over `published`.
-  virtual void find_published(std::span<const Find> jobs);
 
   // Zeros if `from` is null.
   virtual void* place_constant(const void* from, std::size_t bytes) = 0;

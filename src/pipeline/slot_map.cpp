@@ -92,6 +92,16 @@ std::size_t SlotMap::reserve(Queue& queue, std::size_t arriving, std::size_t lea
   return victims();
 }
 
+Select SlotMap::list_unused(Queue& queue, std::uint64_t clock, std::uint64_t calls) const {
+  const Counts now = counts(queue);
+  const FlagExpired flagged{{now.end()}, infos(), clock, calls, queue.take<bool>(now.end())};
+  const Select listed{flagged.count, flagged.expired, queue.take<std::uint32_t>(1),
+                      queue.take<Slot>(now.size)};
+  queue.launch_one<Loop>(flagged);
+  queue.launch_one<Select>(listed);
+  return listed;
+}
+
 // A replay's epochs count from the latest before it.
 Moment SlotMap::epoch_as_moment(const Queue& queue, std::uint64_t epoch) const {
   return queue.capture() != 0 ? Moment{epoch - epoch_, &view().counts->epoch} : Moment{epoch};

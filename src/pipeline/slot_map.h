@@ -53,6 +53,9 @@ class SlotMap {
   // Keeps that room for good.
   void keep_room_for(std::size_t keys) { settings_.capacity = std::max(settings_.capacity, keys); }
 
+  // Launches the job that lists the live slots which none of the last `calls` before `clock` used.
+  Select list_unused(Queue& queue, std::uint64_t clock, std::uint64_t calls) const;
+
   // Whether most slots are free, and the arrays may move.
   [[nodiscard]] bool is_sparse(const Queue& queue) const;
   // Moves the keys of such a map into smaller arrays, in their order. See compaction.cpp.

@@ -13,8 +13,6 @@
 namespace keyrow {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
-
 // Arrays that all start on a huge-page boundary compete for the same cache sets. So the data of
 // each starts at another offset within this margin, which is also a multiple of any page size.
 constexpr std::size_t margin = std::size_t{64} << 10;

@@ -6,6 +6,8 @@
 
 namespace keyrow {
 
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 // A mapping costs memory only where it is touched. Its data is 64-byte aligned.
 class Pages {
  public:

@@ -1,5 +1,6 @@
 #include "cuda/kernels/grid.h"
 #include "cuda/kernels/index.h"
+#include "pipeline/published.h"
 #include "pipeline/status.h"
 #include "table/hash.h"
 
@@ -48,7 +49,10 @@ KEYROW_DEVICE void run(const OnIndex<Find> k, const Grid grid) {
   __syncthreads();
   grid.each_item(k.job.count.get(), [&](std::size_t i) {
     const Key key = k.job.keys[i];
-    const Slot slot = k.job.slots[i] = find(k.index, k.job.infos, key);
+    const PublishedIndex* const published = k.job.published;
+    const Slot slot = published != nullptr ? published->find(key) : find(k.index, k.job.infos, key);
+    const bool defaults = published != nullptr && slot == absent_slot && k.job.reads;
+    k.job.slots[i] = defaults ? published->default_slot : slot;
     if (slot < first_slot) atomicAdd(&rowless[slot], 1U);
   });
   __syncthreads();
