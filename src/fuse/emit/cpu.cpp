@@ -1,5 +1,8 @@
 #include "fuse/emit/cpu.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "fuse/emit/cpu_printer.h"
 #include "fuse/emit/lookahead.h"
 
@@ -9,6 +12,20 @@ namespace {
 // Unrolling more than this gains little, and takes the compiler long.
 constexpr Dim longest_unrolled_row = 128;
 constexpr double most_unrolled_cost = 1200;
+
+// So many accumulators leave some of AVX2's registers for the rest.
+constexpr Dim widest_part = 96;
+
+// A sum of rows that are too long for the registers takes a part of their columns at a time. With
+// its accumulators in memory it would be a third slower. Returns 0 for any other nest.
+Dim part_width(const Nest& nest) {
+  if (nest.row >= nest.kept || nest.kept == nest.loops.size() || nest.scatters()) return 0;
+  const Loop& row = nest.loops[nest.row];
+  if (is_long(row) || row.size <= longest_unrolled_row) return 0;
+  const Dim parts = (row.size + widest_part - 1) / widest_part;
+  const Dim width = (row.size + (8 * parts) - 1) / (8 * parts) * 8;
+  return nest.cost * static_cast<double>(width) <= most_unrolled_cost ? width : 0;
+}
 
 class StageEmitter {
  public:
@@ -23,6 +40,7 @@ class StageEmitter {
     for (const Nest& nest : stage_.nests) {
       nest_ = &nest;
       printer_.row = nest.row;
+      part_ = part_width(nest);
       if (nest.kept < nest.loops.size()) {
         reduce();
       } else {
@@ -64,28 +82,62 @@ class StageEmitter {
   }
 
   [[nodiscard]] Dim row_size() const {
+    if (part_ != 0) return part_;
     return !nest_->has_row() ? 1 : has_long_row() ? kernel::block : nest_->loops[nest_->row].size;
+  }
+
+  [[nodiscard]] bool unrolls() const {
+    return row_size() <= longest_unrolled_row &&
+           nest_->cost * static_cast<double>(row_size()) <= most_unrolled_cost;
   }
 
   void open_strips(const std::optional<Range>& block = {}) {
     if (!nest_->has_row()) return;
-    const Dim size = row_size();
-    const bool unrolls = size <= longest_unrolled_row &&
-                         nest_->cost * static_cast<double>(size) <= most_unrolled_cost;
     std::string head =
-        "each_strip<" + std::to_string(size) + (unrolls ? ", unrolled>(" : ", rolled>(");
+        "each_strip<" + std::to_string(row_size()) + (unrolls() ? ", unrolled>(" : ", rolled>(");
     if (has_long_row()) {
       const auto [begin, end] = block ? *block : range(nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
     }
-    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row), "});");
+    scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row),
+                 part_ != 0 ? "}, first);" : "});");
+  }
+
+  // The rows that all turns of the loop around the row's share, such as the query of dot products.
+  // The compiler would load them again in each turn, as it cannot tell that no store changes them.
+  [[nodiscard]] std::vector<Expr> shared_rows() const {
+    std::vector<Expr> rows;
+    if (!nest_->has_row() || nest_->row < std::max(nest_->kept, 1UZ) || !unrolls()) return rows;
+    const auto turns = [&](Expr e) { return has(e->loops, nest_->row - 1); };
+    for (const Expr user : nest_->touched() | std::views::filter(turns)) {
+      for (const Expr e : user->operands) {
+        const bool shared = printer_.is_register(e) && is_float(e->type) && !turns(e);
+        if (shared && !std::ranges::contains(rows, e)) rows.push_back(e);
+      }
+    }
+    rows.resize(std::min<std::size_t>(rows.size(), longest_unrolled_row / row_size()));
+    return rows;
+  }
+
+  // Returns the name of the row, which is declared outside of the loops that it does not change
+  // with.
+  std::string hold(Expr row) {
+    const std::string name = printer_.new_name();
+    scopes_.open(
+        formatted("const auto {} = hold<{}>([&](auto at) KEYROW_LAMBDA {{", name, row_size()),
+        bit(nest_->row), "});");
+    scopes_.line("return " + printer_.print(row) + ";");
+    scopes_.hoist(row->loops & ~bit(nest_->row), scopes_.take());
+    return name;
   }
 
   void prefetch() {
-    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_)) {
-      const std::string size = printer_.print(terms_.size(nest_->loops[nest_->row].size));
+    const Dim row = part_ != 0 || !nest_->has_row() ? part_ : nest_->loops[nest_->row].size;
+    for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_, row_size(), fetched_)) {
+      const std::string size = printer_.print(terms_.size(row));
       scopes_.open_branch(printer_.variable(worth));
-      scopes_.line("prefetch(" + printer_.row_start(load) + ", " + size + ");");
+      scopes_.line("prefetch(" + printer_.row_start(load) + (part_ != 0 ? " + first, " : ", ") +
+                   size + ");");
       scopes_.close();
     }
   }
@@ -135,6 +187,10 @@ class StageEmitter {
       scopes_.open("for (Index first = " + begin + "; first < " + end + "; first += block) {");
       scopes_.line("const Index last = minimum(first + block, " + end + ");");
       block = {"first", "last"};
+    } else if (part_ != 0) {  // The last part steps back to stay whole.
+      const Dim size = nest_->loops[nest_->row].size;
+      scopes_.open(formatted("for (Index next = 0; next < {}; next += {}) {{", size, part_));
+      scopes_.line(formatted("const Index first = minimum(next, {}L);", size - part_));
     }
     std::vector<std::string> totals;
     for (const Write& write : nest_->writes) {
@@ -147,7 +203,10 @@ class StageEmitter {
     const std::size_t depth = scopes_.depth();
     open_loops(nest_->kept, nest_->loops.size());
     prefetch();
+    std::vector<std::pair<Expr, std::string>> held;
+    for (const Expr row : shared_rows()) held.emplace_back(row, hold(row));
     open_strips(block);
+    for (const auto& [row, name] : held) scopes_.declare(row, printer_.new_name(), name + "[at]");
     for (std::size_t i = 0; i < totals.size(); ++i) {
       scopes_.line(totals[i] + accumulation(nest_->writes[i]));
     }
@@ -188,6 +247,8 @@ class StageEmitter {
   Terms& terms_;
   const Stage& stage_;
   const Nest* nest_ = nullptr;
+  Dim part_ = 0;
+  Fetched fetched_;
   Scopes scopes_;
   CpuPrinter printer_;
 };
