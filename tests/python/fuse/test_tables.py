@@ -59,10 +59,6 @@ def test_reads_the_cache_of_a_tiered_table(tmp_path):
     assert_trains_alike(model, compiled, batch, sizes=(4, 4, 4))
 
 
-def test_reads_the_cache_of_a_tiered_table(tmp_path):
-    assert_trains_alike(Attention(cache_rows=24, spill=tmp_path), compiled, sizes=(4, 4, 5))
-
-
 def test_trains_beside_inductor():
     assert_trains_alike(Tower(), compiled, batch)
 
