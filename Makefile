@@ -22,7 +22,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo docs test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-compare bench-cores bench-disk bench-fused bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
+	bench-compare bench-cores bench-disk bench-fused bench-models bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
 	contenders lint format install packages
 
 demo: install
@@ -81,6 +81,9 @@ build/aarch64:
 bench-fused: install
 	python bench/fused.py $(ARGS)
 
+bench-models: install
+	python bench/models.py $(ARGS)
+
 bench-cores: install
 	python bench/cores.py
 
@@ -119,7 +122,14 @@ bench-compare: contenders
 	python bench/compare.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
 # Installs the optional peers, several GB. `make bench` then includes them.
-bench-peers: build/peers/fbgemm/ready build/peers/tfra/ready
+bench-peers: build/peers/fbgemm/ready build/peers/tfra/ready build/peers/torchrec/ready
+
+# It shares FBGEMM's environment. Its own requirements would bring FBGEMM's build for GPUs.
+build/peers/torchrec/ready: build/peers/fbgemm/ready
+	python -m venv --without-pip $(@D)
+	echo $(CURDIR)/$(<D)/lib/*/site-packages > $$(echo $(@D)/lib/*/site-packages)/fbgemm.pth
+	python -m pip --python $(@D)/bin/python install --quiet --no-compile --no-deps --group torchrec
+	touch $@
 
 build/peers/%/ready: | .venv/ready
 	python -m venv --without-pip $(@D)
