@@ -35,7 +35,7 @@ def step(fn: Function, floats: list[Tensor], seed: Tensor | None, ids: list[Tens
 def measure(
     case: Case, trains: bool, rounds: int, device: str, pools: bool = False
 ) -> dict[str, float]:
-    """Return each contender's median, in milliseconds. `pools` adds a plain sum of the same rows."""
+    """Return each contender's median, in milliseconds. `pools` adds a sum of the same rows."""
     torch._dynamo.reset()
     floats, ids = case.floats(trains, device), case.draw(device)
     seed = torch.randn_like(case.fn(*floats, *ids)) if trains else None

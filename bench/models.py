@@ -1,4 +1,4 @@
-"""Times whole models, from raw IDs to the optimizer's step. docs/performance.md gives the method."""
+"""Times whole models, from raw IDs to the optimizer's step. docs/performance.md has the method."""
 
 import argparse
 import json

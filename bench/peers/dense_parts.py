@@ -1,6 +1,6 @@
 """What all contenders of bench/models.py share. It needs only PyTorch, in any environment.
 
-A model's sparse part turns raw IDs into `[samples, width]` floats, and its dense part does the rest.
+A model's sparse part turns raw IDs into a row for each sample, and its dense part does the rest.
 """
 
 import itertools

@@ -59,16 +59,15 @@ class Model:
     def prepare(self, batch: Any) -> list[Tensor]:
         return list(map(torch.from_numpy, batch))
 
-    def _rows(self, ids: Tensor) -> Tensor:
+    def _rows(self, ids: Tensor) -> Any:
         if self.collisions is None:
             return ids % self.rows
         sizes = [len(ids) // len(self.names)] * len(self.names)
         batch = KeyedJaggedTensor(
             self.names, ids, lengths=torch.ones_like(ids), length_per_key=sizes
         )
-        rows: Tensor = self.collisions(batch).values()
-        return rows
+        return self.collisions(batch).values()
 
-    def _loss(self, ids: Tensor, *rest: Tensor) -> Tensor:
+    def _loss(self, ids: Tensor, *rest: Tensor) -> Any:
         # On the CPU these tables only pool, so each ID is a bag.
         return self.rest(self.tables(self._rows(ids), torch.arange(len(ids) + 1)), *rest)

@@ -54,7 +54,7 @@ def with_rows(kernel: Kernel) -> Kernel:
 @cache
 def factored(kernel: Kernel) -> Kernel | None:
     graph = kernel.graph.factored()
-    return graph and kernel_for(str(graph), kernel.key[1])
+    return None if graph is None else kernel_for(str(graph), kernel.key[1])
 
 
 @cache
