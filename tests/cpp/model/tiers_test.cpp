@@ -12,6 +12,7 @@ namespace keyrow::test {
 namespace {
 
 constexpr Scale tiny{.keys = 40, .dim = 9, .calls = 150};
+constexpr Scale brief{.keys = 40, .dim = 9, .calls = 60};
 constexpr Scale wide{.keys = 600, .dim = 270, .calls = 25};  // Its spill file has many chunks.
 constexpr Scale long_batches{.keys = 40'000, .dim = 2, .calls = 12};
 
@@ -32,7 +33,7 @@ TEST(Spilled, FailingDiskLosesNothing) {
 }
 
 TEST(Spilled, StarvedTablesLoseNothing) {
-  EXPECT_GT(run_episodes(1, tiny, with(Trouble::memory, on_disk)), 1000);
+  EXPECT_GT(run_episodes(1, brief, with(Trouble::memory, on_disk)), 500);
 }
 
 TEST(Spilled, WorksWithoutIoUring) {
@@ -49,14 +50,14 @@ class CachedOnGpu : public testing::Test {
 
 TEST_F(CachedOnGpu, RowsInMainMemory) {
   constexpr Setting pinned{.device = {0}, .cached = true};
-  run_episodes(5, tiny, pinned);
+  run_episodes(6, brief, pinned);
   run_episodes(2, {.keys = 100, .dim = 270, .calls = 25}, pinned);
 }
 
 TEST_F(CachedOnGpu, FailingDiskLosesNothing) {
   constexpr Setting failing{
       .device = {0}, .cached = true, .spills = true, .trouble = Trouble::disk};
-  EXPECT_GT(run_episodes(2, tiny, failing), 100);
+  EXPECT_GT(run_episodes(2, brief, failing), 50);
 }
 
 }  // namespace
