@@ -5,6 +5,7 @@
 #include "cpu/index.h"
 #include "cpu/partitions.h"
 #include "cpu/queue.h"
+#include "pipeline/published.h"
 
 namespace keyrow::cpu {
 namespace {

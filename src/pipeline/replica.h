@@ -1,6 +1,7 @@
 // One state of a published table: a file, and the changes of its deltas so far.
 #pragma once
 
+#include "pipeline/published.h"
 #include "pipeline/transfer.h"
 
 namespace keyrow {
