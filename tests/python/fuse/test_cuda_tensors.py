@@ -74,7 +74,7 @@ def test_cuda_graphs_leave_the_operators_out(name):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("name", ["regressions", "random", "backend", "tables"])
+@pytest.mark.parametrize("name", ["regressions", "random", "backend", "tables", "sequences"])
 def test_passes_on_a_real_gpu(name):
     command = [sys.executable, "-m", "pytest", "-p", "gpu_tensors", HERE / f"test_{name}.py"]
     path = os.pathsep.join([str(HERE), *sys.path])
