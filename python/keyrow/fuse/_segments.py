@@ -1,5 +1,6 @@
 """Lowerings of PyTorch's operations on ragged sequences, which lie end to end along axis 0."""
 
+import math
 import operator
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from keyrow.fuse._builder import Builder, Carrier, dtype_name, require
 from keyrow.fuse._native import Value, apply
+
+_NEUTRAL = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
 
 
 def _starts(b: Builder, lengths: Tensor, size: int) -> Value:
@@ -19,6 +22,16 @@ def _starts(b: Builder, lengths: Tensor, size: int) -> Value:
     is_last = apply("eq", apply("add", b.graph.iota(count), 1), b.graph.size(count))
     is_off = apply("bitwise_and", is_last, apply("ne", ends, b.graph.size(size)))
     return apply("where", is_off, -1, starts)
+
+
+def _from_zero(b: Builder, offsets: Value, size: int) -> tuple[Value, Value]:
+    """A kernel's first segment starts at 0. Return such offsets, and the positions that count."""
+    first = offsets.reduce("min", [0], False)
+    is_first = apply("eq", b.graph.iota(offsets.shape[0]), 0)
+    # A first offset that is negative, or not the least, still fails the kernel's check.
+    is_sound = apply("bitwise_and", apply("eq", offsets, first), apply("le", 0, offsets))
+    starts = apply("where", is_first, apply("where", is_sound, 0, -1), offsets)
+    return starts, apply("le", first, b.graph.iota(size))
 
 
 def segment_reduce(
@@ -35,20 +48,25 @@ def segment_reduce(
     initial: Any = None,
 ) -> Value:
     require(axis == 0 and indices is None and initial is None and data.is_floating_point())
-    require(reduce in ("sum", "mean", "max", "min") and (lengths is None) != (offsets is None))
+    require(reduce in _NEUTRAL and (lengths is None) != (offsets is None))
+    x: Value = b[data]
+    column = [x.shape[0], *[1] * (data.ndim - 1)]
+    ones = b.graph.constant("float32", 1).expand(column)
     if lengths is not None:
         require(not unsafe)
-        starts = _starts(b, lengths, b[data].shape[0])
+        starts = _starts(b, lengths, x.shape[0])
         bags = starts.shape[0]
     else:
         assert offsets is not None
         require(offsets.ndim == 1)
         ends = Carrier(operator.getitem, (b.node_of(offsets), slice(1, None)))
-        starts, bags = b[offsets], b.carried(ends, offsets.dtype, out.shape[:1]).shape[0]
-    x: Value = b[data]
+        bags = b.carried(ends, offsets.dtype, out.shape[:1]).shape[0]
+        starts, inside = _from_zero(b, b[offsets], x.shape[0])
+        for _ in column[1:]:
+            inside = inside.unsqueeze(-1)
+        x, ones = apply("where", inside, x, _NEUTRAL[reduce]), apply("where", inside, ones, 0)
     if reduce != "mean":
         return x.reduce_segments(reduce, starts, bags)
-    ones = b.graph.constant("float32", 1).expand([x.shape[0], *[1] * (data.ndim - 1)])
     total, count = (each.reduce_segments("sum", starts, bags) for each in (x, ones))
     return apply("div", total, count).cast(x.dtype)
 

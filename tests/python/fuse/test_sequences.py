@@ -258,8 +258,13 @@ def test_operations_on_segments(template):
     args += (torch.tensor([0, 2, 2, 6, 7]),)
     run = fused(segments, template)
     assert_matches(segments, args, run)
-    with pytest.raises(ValueError, match=re.escape("offsets must start at 0")):
-        run(*args[:2], lengths - (lengths == 4).long(), args[3])
+    assert_matches(segments, (*args[:3], torch.tensor([1, 1, 3, 5, 6])), run)
+    for bad in (
+        (lengths - (lengths == 4).long(), args[3]),
+        (lengths, torch.tensor([3, 2, 2, 6, 7])),
+    ):
+        with pytest.raises(ValueError, match=re.escape("offsets must start at 0")):
+            run(*args[:2], *bad)
 
 
 def by_bags(table, query, ids, lengths):
