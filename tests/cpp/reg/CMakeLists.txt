@@ -10,6 +10,7 @@ foreach(isa IN LISTS isas)
   target_link_libraries(reg_test_${isa} PRIVATE keyrow_isa_${isa} keyrow_GTest)
   keyrow_unity(reg_test_${isa})
   add_isa_test(reg ${isa} reg_test_${isa})
+  set_tests_properties(reg_${isa} PROPERTIES COST 200)  # Long, so it must not start last.
 
   foreach(example fill select deinterleave fused)
     add_executable(${example}_${isa} "${PROJECT_SOURCE_DIR}/examples/registers/${example}.cpp")
