@@ -23,7 +23,7 @@ ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modul
 
 .PHONY: demo docs test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
 	bench-compare bench-cores bench-disk bench-fused bench-models bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
-	contenders lint format install packages
+	contenders lint lint-cpp lint-python format install packages
 
 demo: install
 	python examples/movielens.py
@@ -140,13 +140,17 @@ bench-sweep bench-survey: bench-%: contenders
 	python bench/$*.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
 # Needs Debian's clang-22, clang-format-22, clang-tidy-22 and libomp-22-dev.
-lint: install .venv/lint.group .venv/bench.group
+lint: lint-cpp lint-python
+
+lint-cpp: install
 	clang-format-22 --dry-run --Werror $(CXX_FILES)
+	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON -DKEYROW_BENCH=ON
+	python scripts/clang_tidy.py $(BUILD)
+
+lint-python: install .venv/lint.group .venv/bench.group .venv/docs.group
 	ruff check
 	ruff format --check
 	mypy
-	cmake -S . -B $(BUILD) -DKEYROW_TESTS=ON -DKEYROW_BENCH=ON
-	python scripts/clang_tidy.py $(BUILD)
 
 format: .venv/lint.group
 	clang-format-22 -i $(CXX_FILES)
