@@ -37,9 +37,8 @@ def _fingerprint(keys: list[Tensor]) -> object:
     """The sums stay tensors, so a GPU is waited for only when they are compared."""
     sizes = [each.numel() for each in keys]
     if len(keys) > 1 and keys[0].is_cuda and len({each.device for each in keys}) == 1:
-        keys = [
-            torch.cat([each.flatten() for each in keys])
-        ]  # A sum for each is a launch for each.
+        # A sum for each would be a launch for each.
+        keys = [torch.cat([each.flatten() for each in keys])]
     return sizes, [each.sum() for each in keys]
 
 
