@@ -13,6 +13,9 @@ namespace {
 constexpr Dim longest_unrolled_row = 128;
 constexpr double most_unrolled_cost = 1200;
 
+// A core drops some of the prefetches of a longer row if they come all at once.
+constexpr Dim longest_burst = 64;
+
 // So many accumulators leave some of AVX2's registers for the rest.
 constexpr Dim widest_part = 96;
 
@@ -35,7 +38,10 @@ class StageEmitter {
   std::string run(std::size_t number) {
     scopes_.open("extern \"C\" void stage" + std::to_string(number) + "(const Launch& launch) {");
     nest_ = stage_.nests.data();
+    if (owns_lanes())
+      scopes_.line("Additions<" + printer_.stored_type(nest_->writes[0].target) + "> additions;");
     open_loops(0, stage_.shared);
+    clear_tiles(number);
     const std::size_t depth = scopes_.depth();
     for (const Nest& nest : stage_.nests) {
       nest_ = &nest;
@@ -56,6 +62,18 @@ class StageEmitter {
   struct Range {
     std::string begin, end;
   };
+
+  void clear_tiles(std::size_t stage) {
+    for (const auto& [number, buffer] : std::views::enumerate(plan_.buffers)) {
+      if (buffer.place != Place::tile || !buffer.zeroed || buffer.first_stage != stage) continue;
+      Expr size = terms_.constant(1);
+      for (const auto [j, dim] : std::views::enumerate(buffer.shape)) {
+        if (has(buffer.layout.varies & ~buffer.dropped, j))
+          size = terms_.apply(Op::mul, {size, terms_.size(dim)});
+      }
+      scopes_.line(formatted("clear({}, {});", printer_.buffer(number), printer_.print(size)));
+    }
+  }
 
   Range range(std::size_t i) {
     const Loop& loop = nest_->loops[i];
@@ -93,14 +111,17 @@ class StageEmitter {
 
   void open_strips(const std::optional<Range>& block = {}) {
     if (!nest_->has_row()) return;
-    std::string head =
-        "each_strip<" + std::to_string(row_size()) + (unrolls() ? ", unrolled>(" : ", rolled>(");
+    const bool cheap = nest_->cost * longest_unrolled_row <= most_unrolled_cost;
+    const char* const how = unrolls() ? "unrolled" : cheap ? "in_fours" : "rolled";
+    std::string head = formatted("each_strip<{}, {}>(", row_size(), how);
     if (has_long_row()) {
       const auto [begin, end] = block ? *block : range(nest_->row);
       head = "each_strip(" + begin + ", " + end + ", ";
     }
     scopes_.open(head + "[&](auto at) KEYROW_LAMBDA {", bit(nest_->row),
                  part_ != 0 ? "}, first);" : "});");
+    for (const std::string& row : std::exchange(later_rows_, {}))
+      scopes_.line("prefetch(" + row + ", at);");
   }
 
   // The rows that all turns of the loop around the row's share, such as the query of dot products.
@@ -135,6 +156,11 @@ class StageEmitter {
     const Dim row = part_ != 0 || !nest_->has_row() ? part_ : nest_->loops[nest_->row].size;
     for (const auto& [load, worth] : look_ahead(plan_, stage_, *nest_, row_size(), fetched_)) {
       const std::string size = printer_.print(terms_.size(row));
+      if (part_ == 0 && !has_long_row() && !stage_.owned_axis && row > longest_burst) {
+        later_rows_.push_back(printer_.row_start(load));
+        scopes_.line(formatted("__builtin_prefetch({} + {});", later_rows_.back(), row - 1));
+        continue;
+      }
       scopes_.open_branch(printer_.variable(worth));
       scopes_.line("prefetch(" + printer_.row_start(load) + (part_ != 0 ? " + first, " : ", ") +
                    size + ");");
@@ -142,24 +168,34 @@ class StageEmitter {
     }
   }
 
+  // Whether threads divide a scatter by an index that changes along the row.
+  [[nodiscard]] bool owns_lanes() const {
+    return stage_.owned_axis &&
+           has(nest_->writes[0].target->operands[*stage_.owned_axis]->loops, nest_->row);
+  }
+
+  // Whether the target is in this thread's part.
+  std::string is_owned(Expr target) {
+    return formatted("within({}, {}, {})",
+                     printer_.print(target->operands[stage_.owned_axis.value()]),
+                     printer_.print(terms_.begin(0)), printer_.print(terms_.end(0)));
+  }
+
   // The loops of a scatter, of which the innermost visits only the rows that this thread owns.
-  void open_owned_loops(std::size_t axis) {
+  void open_owned_loops() {
     const std::size_t last = nest_->row - 1;
     open_loops(0, last);
-    const std::string part = printer_.print(terms_.begin(0)) + ", ";
-    const std::string bounds = part + printer_.print(terms_.end(0));
     const std::string head = "[&](Index i" + std::to_string(last) + ") KEYROW_LAMBDA {";
     scopes_.open("const auto owned = " + head, bit(last), "};");
     prefetch();
-    const Expr index = nest_->writes[0].target->operands[axis];
-    scopes_.line("return within(" + printer_.print(index) + ", " + bounds + ");");
+    scopes_.line("return " + is_owned(nest_->writes[0].target) + ";");
     scopes_.close();
     scopes_.open("each_where(" + range(last).end + ", owned, " + head, bit(last), "});");
   }
 
   void map() {
-    if (stage_.owned_axis) {
-      open_owned_loops(*stage_.owned_axis);
+    if (stage_.owned_axis && !owns_lanes()) {
+      open_owned_loops();
     } else {
       open_loops(stage_.shared, nest_->kept);
       prefetch();
@@ -239,6 +275,10 @@ class StageEmitter {
   }
 
   void assign(const Write& write, Expr target, const std::string& value) {
+    if (owns_lanes()) {
+      return scopes_.line(formatted("additions.add({}, {}, {});", is_owned(target),
+                                    printer_.element(target), printer_.narrowed(target, value)));
+    }
     scopes_.line(printer_.element(target) + (write.combine == Op::scatter_add ? " += " : " = ") +
                  printer_.narrowed(target, value) + ";");
   }
@@ -249,6 +289,7 @@ class StageEmitter {
   const Nest* nest_ = nullptr;
   Dim part_ = 0;
   Fetched fetched_;
+  std::vector<std::string> later_rows_;  // For the next loop along a row to prefetch.
   Scopes scopes_;
   CpuPrinter printer_;
 };

@@ -24,6 +24,7 @@ class Printer {
   std::string variable(Expr e);
   std::string new_name() { return "x" + std::to_string(names_++); }
 
+  std::string buffer(std::int64_t number);
   // The element that a scalar load reads, and the row that a load along `row` reads.
   std::string element(Expr load);
   std::string row_start(Expr load);
@@ -50,7 +51,6 @@ class Printer {
   std::string argument(Expr e);
   std::string operation(Expr e);
   std::string operand(Expr e);
-  std::string buffer(std::int64_t number);
   std::string pointer(Expr load, Bits loops);
   Expr offset(Expr load, Bits loops, bool changing);
 

@@ -141,10 +141,12 @@ void divide(Stage& stage) {
   }
   if (stage.shared != 0 || !nest.scatters()) return;
   const std::vector<Expr>& at = nest.writes[0].target->operands;
-  const auto index = std::ranges::find_if(at, [&](Expr e) {
-    return is_index_check(e) && e->loops != 0 && nest.has_row() && !has(e->loops, nest.row);
-  });
-  if (index != at.end()) stage.owned_axis = index - at.begin();
+  const auto is_index = [](Expr e) { return is_index_check(e) && e->loops != 0; };
+  // Whole rows are quicker to skip than their elements.
+  auto index =
+      std::ranges::find_if(at, [&](Expr e) { return is_index(e) && !has(e->loops, nest.row); });
+  if (index == at.end()) index = std::ranges::find_if(at, is_index);
+  if (index != at.end() && nest.has_row()) stage.owned_axis = index - at.begin();
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 // Each buffer's own place decides how it is allocated and addressed. No flag speaks for a whole
 // stage, whose inputs may be in memory while its results are in tiles.
 #include <algorithm>
+#include <bit>
 #include <limits>
+#include <utility>
 
 #include "fuse/passes/passes.h"
 
@@ -30,16 +32,20 @@ void find_lifetimes(Plan& plan) {
 
 // A workspace that one stage both writes and uses up drops the axes of that stage's shared loops.
 void make_tile(Storage& buffer, const Stage& stage, Expr target) {
-  if (buffer.place != Place::workspace || buffer.zeroed || stage.nests.size() == 1 ||
+  if (buffer.place != Place::workspace || stage.nests.size() == 1 ||
       buffer.first_stage != buffer.last_stage) {
     return;
   }
+  Bits dropped = 0;
   for (std::size_t j = 0; j < target->operands.size(); ++j) {
     const Expr at = target->operands[j];
-    if (at->kind == Kind::counter && at->loops < bit(stage.shared)) buffer.dropped |= bit(j);
+    if (at->kind == Kind::counter && at->loops < bit(stage.shared)) dropped |= bit(j);
   }
-  if (buffer.dropped == 0) return;  // Each bag writes its own positions of it.
-  buffer.place = buffer.dropped == buffer.layout.varies ? Place::registers : Place::tile;
+  if (dropped == 0) return;  // Each bag writes its own positions of it.
+  // Each turn clears such a tile, so no two turns may share its elements.
+  if (buffer.zeroed && std::cmp_not_equal(std::popcount(dropped), stage.shared)) return;
+  buffer.dropped = dropped;
+  buffer.place = dropped == buffer.layout.varies && !buffer.zeroed ? Place::registers : Place::tile;
 }
 
 // Strides come from the buffer as it is stored: from the axes that it has, in its own elements.

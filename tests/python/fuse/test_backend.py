@@ -84,6 +84,25 @@ def test_threads_change_no_bit(fn):
     assert_matches(fn, args, compiled, terms=1000)
 
 
+SCATTERS = {
+    "single elements": lambda x, i: x.flatten()[i].tanh().sum(1),
+    "down columns": lambda x, i: x.gather(0, i),
+    "within rows, for a later step": lambda x, i: x.abs().gather(1, i[:40]).exp(),
+    "long rows": lambda x, i: (x[i[:, :3]] - x[0]).square().sum(2),
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_repeated_indices_add_up_in_one_order(name):
+    args = torch.randn(40, 203, requires_grad=True), torch.randint(40, (3000, 203))
+    compiled, runs = fused(SCATTERS[name], "simd"), []
+    for threads in (1, 3):
+        keyrow.set_num_threads(threads)
+        runs.append(results(compiled, args))
+    torch.testing.assert_close(*runs, atol=0, rtol=0)
+    assert_matches(SCATTERS[name], args, compiled, terms=20_000)
+
+
 BAD_INDICES = {
     "index": (lambda t, i: t[i].sum(1), [5, -6, 2**40, -(2**63)]),
     "embedding": (lambda t, i: functional.embedding(i, t), [5, -1]),

@@ -132,4 +132,35 @@ class Total {
   Lanes other_ = lanes_;
 };
 
+// Additions to scattered elements. They wait, in order, while those are fetched.
+template <class T>
+class Additions {
+ public:
+  Additions() = default;
+  Additions(const Additions&) = delete;
+  KEYROW_INLINE ~Additions() { flush(); }
+
+  // One that is not `wanted` is overwritten by the next, so nothing branches on that.
+  KEYROW_INLINE void add(bool wanted, T& element, T value) {
+    const T* const fetched[] = {values_, &element};
+    __builtin_prefetch(fetched[wanted], 1);
+    elements_[count_] = &element;
+    values_[count_] = value;
+    count_ += wanted;
+    if (count_ == most) flush();
+  }
+
+ private:
+  static constexpr Index most = 256;
+
+  KEYROW_INLINE void flush() {
+    for (Index i = 0; i < count_; ++i) *elements_[i] += values_[i];
+    count_ = 0;
+  }
+
+  Index count_ = 0;
+  T* elements_[most];
+  T values_[most];
+};
+
 }  // namespace keyrow::fuse::kernel::inline KEYROW_TARGET

@@ -26,7 +26,7 @@ KEYROW_INLINE Strip<N> strip_of(Index begin, Index size, Index number) {
 }
 
 // Unrolling keeps a row of accumulators in registers.
-enum Unrolling : uint8_t { rolled, unrolled };
+enum Unrolling : uint8_t { rolled, in_fours, unrolled };
 
 template <Index Size, Unrolling How, class F>
 KEYROW_INLINE void each_strip(const F& body, Index first = 0) {
@@ -40,6 +40,14 @@ KEYROW_INLINE void each_strip(const F& body, Index first = 0) {
   if constexpr (How == unrolled) {
 #pragma GCC unroll 16
     for (Index i = 0; i < count; ++i) visit(i);
+  } else if constexpr (How == in_fours) {
+#pragma GCC unroll 1
+    for (Index four = 0; four < count / 4; ++four) {
+#pragma GCC unroll 4
+      for (Index i = 0; i < 4; ++i) visit((4 * four) + i);
+    }
+#pragma GCC unroll 4
+    for (Index i = count / 4 * 4; i < count; ++i) visit(i);
   } else {
 #pragma GCC unroll 1
     for (Index i = 0; i < count; ++i) visit(i);
@@ -91,6 +99,11 @@ KEYROW_INLINE void store(T* row, Strip<N> at, const V& x) {
   }
 }
 
+template <class T>
+KEYROW_INLINE void clear(T* tile, Index size) {
+  __builtin_memset(static_cast<void*>(tile), 0, size * sizeof(T));
+}
+
 // x, with `neutral` in the lanes that were counted before.
 template <Index N, class V, class T>
 KEYROW_INLINE auto once(Strip<N> at, const V& x, T neutral) {
@@ -128,7 +141,10 @@ KEYROW_INLINE auto gather(Strip<N> at, const F& element) {
 // Calls visit(i) for the positions of the strip that no earlier strip had.
 template <Index N, class F>
 KEYROW_INLINE void each_lane(Strip<N> at, const F& visit) {
-  for (Index k = at.repeated; k < N; ++k) visit(at.start + k);
+#pragma GCC unroll 16
+  for (Index k = 0; k < N; ++k) {
+    if (k >= at.repeated) visit(at.start + k);
+  }
 }
 
 // The lane of x that holds position i.
@@ -149,6 +165,12 @@ KEYROW_INLINE void prefetch(const T* row, Index size) {
 #pragma GCC unroll 4
   for (Index i = 0; i < fetched; i += line) __builtin_prefetch(row + i);
   __builtin_prefetch(row + fetched - 1);
+}
+
+// Fetches a row a line at a time, from the loop along another one.
+template <class T, Index N>
+KEYROW_INLINE void prefetch(const T* row, Strip<N> at) {
+  if (at.number * N * sizeof(T) % 64 == 0) __builtin_prefetch(row + at.start);
 }
 
 }  // namespace keyrow::fuse::kernel::inline KEYROW_TARGET
