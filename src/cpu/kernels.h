@@ -15,14 +15,14 @@ struct StepBlock {
   const Slot* slots;
   std::size_t count;
   std::size_t known;  // So many of `slots` may be read, for fetching ahead.
-  const float* grads;
+  const float* const* grads;
   // Rows of `later_grads` that the caller will read next.
   Source later_grads = {};
   const std::uint32_t* later_rows = nullptr;
   std::size_t later_count = 0;
 
   [[gnu::always_inline]] const float* later_grad(std::size_t i) const {
-    if (i >= later_count) return grads;
+    if (i >= later_count) return grads[i];
     return static_cast<const float*>(later_grads.data) + (later_rows[i] * later_grads.stride);
   }
 };

@@ -104,28 +104,46 @@ void draw(const Fill& job, Range range) {
 }
 
 // The pooling kernel sums a block of gradients into the L1 cache, and the formula then streams over
-// those rows.
+// those rows. Where few keys repeat, it reads the gradients of the others from where they lie.
 void step(const Optimize& job, const Piece& piece) {
   const Kernels& kernel = kernels();
   const Segments& grads = job.grads;
   const Plan plan = plan_for(Operation::update, job.dim);
-  const auto [begin, end] = share_of(piece, job.count, grads.starts, arithmetic);
-  fetch_first(plan, job.to.values, job.slots, {begin, end});
-  if (grads.starts == nullptr) {
-    return kernel.update(plan, job.step->formula, job.to,
-                         {job.slots + begin, end - begin, end - begin,
-                          static_cast<const float*>(grads.source.from_row(begin).data)});
-  }
-  alignas(64) float sums[max_dim];
-  const Reduce sum{.segments = grads, .out = {sums, job.dim}};
   const Plan sum_plan = plan_for(Operation::reduce, job.dim);
+  const auto [begin, end] = share_of(piece, job.count, grads.starts, arithmetic);
+  const auto given = [data = static_cast<const float*>(grads.source.data),
+                      stride = grads.source.stride](std::size_t row) {
+    return data + (row * stride);
+  };
+  alignas(64) float sums[max_dim];
+  const float* rows[largest_update_block];
+  const auto sum = [&](std::size_t first, std::size_t count, std::size_t place) {
+    kernel.sum(sum_plan, {.segments = grads, .out = {sums + (place * job.dim), job.dim}}, first,
+               first + count);
+    for (std::size_t i = place; i < place + count; ++i) rows[i] = sums + (i * job.dim);
+  };
+
+  fetch_first(plan, job.to.values, job.slots, {begin, end});
   for (std::size_t at = begin; at < end; at += plan.block) {
     const std::size_t count = std::min(plan.block, end - at);
-    kernel.sum(sum_plan, sum, at, at + count);
-    const std::size_t next = grads.starts[at + count];
-    kernel.update(plan, job.step->formula, job.to,
-                  {job.slots + at, count, end - at, sums, grads.source, grads.rows + next,
-                   grads.entries - next});
+    StepBlock block{job.slots + at, count, end - at, rows};
+    if (grads.starts == nullptr) {
+      for (std::size_t i = 0; i < count; ++i) rows[i] = given(at + i);
+    } else {
+      const std::uint32_t* const starts = grads.starts + at;
+      if (grads.weights != nullptr || starts[count] - starts[0] > count + (count / 8)) {
+        sum(at, count, 0);
+      } else {
+        for (std::size_t i = 0; i < count; ++i) {
+          rows[i] = given(grads.rows[starts[i]]);
+          if (starts[i + 1] - starts[i] != 1) sum(at + i, 1, i);
+        }
+      }
+      block.later_grads = grads.source;
+      block.later_rows = grads.rows + starts[count];
+      block.later_count = grads.entries - starts[count];
+    }
+    kernel.update(plan, job.step->formula, job.to, block);
   }
 }
 

@@ -17,6 +17,8 @@ struct Plan {
   std::size_t block;     // Rows that stay in the L1 cache between the phases of a two-phase kernel.
 };
 
+inline constexpr std::size_t largest_update_block = 2048;
+
 // The cache lines that a core of this CPU should have on their way.
 std::size_t lines_ahead();
 
@@ -28,7 +30,8 @@ inline Plan plan_for(Operation operation, std::size_t dim) {
       .dim = dim,
       .one_strip = std::has_single_bit(dim),
       .prefetch = std::clamp<std::size_t>(ahead / (lines * streams), 2, ahead / 2),
-      .block = std::max<std::size_t>((operation == Operation::update ? 2048 : 4096) / dim, 1),
+      .block = std::max<std::size_t>(
+          (operation == Operation::update ? largest_update_block : 4096) / dim, 1),
   };
 }
 

@@ -38,8 +38,10 @@ Floats run_kernels(const Plan& plan) {
   kernels.max(plan, {.segments = segments, .out = target(3)}, 0, 4);
   kernels.dot(plan, {.segments = segments, .grads = segments.source, .out = part(4)}, 0, 4);
   std::vector<SlotInfo> infos(count);
+  std::vector<const float*> grads(count);
+  for (std::size_t i = 0; i < count; ++i) grads[i] = &source[i * plan.dim];
   const cpu::StepBlock batch{
-      .slots = rows.data(), .count = count, .known = count, .grads = source.data()};
+      .slots = rows.data(), .count = count, .known = count, .grads = grads.data()};
   const auto update = [&](const Optimizer& optimizer, Dtype dtype, std::size_t at) {
     const Dtype state = state_layout(optimizer).rowwise ? Dtype::float32 : dtype;
     const std::uint64_t seed = 0;

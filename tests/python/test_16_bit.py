@@ -49,7 +49,10 @@ def test_a_value_that_fits_never_moves(dtype):
     np.testing.assert_array_equal(table.lookup(keys), values)
 
 
-@pytest.mark.parametrize("start", [1.0, -1.0, 1.75, 2.0**-14, -3 * 2.0**-24, 0.0, 1024.0])
+@pytest.mark.parametrize(
+    "start",
+    [1.0, -1.0, 1.75, 2.0**-13, 2.0**-14, 3 * 2.0**-16, 2.0**-18, -3 * 2.0**-24, 0.0, 1024.0],
+)
 @pytest.mark.parametrize("share", [0.01, 0.3, -0.3, 0.5, -0.97])
 def test_rounding_picks_a_neighbour_with_fair_odds(dtype, start, share):
     grid = np.unique(each_finite_value(dtype))

@@ -9,6 +9,9 @@ namespace keyrow::cpu::KEYROW_TARGET {
 template <std::size_t N>
 using Strip = reg::basic_reg<float, N>;
 
+template <std::size_t N>
+using StripNoise = Noise<reg::basic_reg<std::uint32_t, N>>;
+
 // For code that serves each type. It branches at each access, always the same way.
 inline constexpr auto any_dtype = static_cast<Dtype>(0xFF);
 
@@ -62,10 +65,9 @@ struct Access {
 
   // Rounds as formulas/rounding.h says.
   template <std::size_t N>
-  KEYROW_INLINE void store(std::size_t at, const Strip<N>& x,
-                           const reg::basic_reg<std::uint32_t, N>& noise) const {
+  KEYROW_INLINE void store(std::size_t at, const Strip<N>& x, const StripNoise<N>& noise) const {
     if constexpr (may_be(Dtype::float16)) {
-      if (is(Dtype::float16)) return write(at, reg::cast<reg::half>(round_to_float16(x, noise)));
+      if (is(Dtype::float16)) return write(at, reg::cast<reg::half>(dithered_float16(x, noise)));
     }
     if constexpr (may_be(Dtype::bfloat16)) {
       if (is(Dtype::bfloat16))

@@ -26,9 +26,12 @@ struct Pairs : Access<Target, Dtype::bfloat16> {
   }
 
   KEYROW_INLINE void store(std::size_t at, const Both<float>& x,
-                           const Both<std::uint32_t>& noise) const {
+                           const Noise<Both<std::uint32_t>>& noise) const {
     const auto bits = dithered_bfloat16(x, noise);
-    reg::store(words(at), (half(bits, 0) >> 16) | (half(bits, 1) & 0xFFFF0000U));
+    const hwy::HWY_NAMESPACE::ScalableTag<std::uint16_t> halves;
+    const auto even = BitCast(halves, (half(bits, 0) >> 16).reg[0]);
+    StoreU(OddEven(BitCast(halves, bits.reg[1]), even), halves,
+           static_cast<std::uint16_t*>(array.data) + at);
   }
 
  private:

@@ -29,6 +29,7 @@ KEYROW_INLINE void fetching_ahead(std::size_t count, const Fetch& fetch, const V
   for (; i < std::min(count, ahead); ++i) fetch(i);
   for (i = 0; i + ahead < count; ++i) {
     fetch(i + ahead);
+    fetch(i + (ahead / 2));  // A core that has too many misses under way drops a prefetch.
     visit(i);
   }
   for (; i < count; ++i) visit(i);

@@ -58,7 +58,7 @@ namespace {
 
 void write_units(const Plan& plan, std::uint64_t seed, const std::int64_t* keys, std::size_t count,
                  float* out) {
-  with_strips<2 * line_floats>(plan, [=](auto strips) KEYROW_LAMBDA {
+  with_strips<accumulator_floats>(plan, [=](auto strips) KEYROW_LAMBDA {
     for (std::size_t i = 0; i < count; ++i) {
       const std::uint64_t stream = row_stream(seed, keys[i]);
       strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {

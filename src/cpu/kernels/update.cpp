@@ -15,8 +15,7 @@ struct State : Array {
   }
 
   template <bool Squared, std::size_t N>
-  KEYROW_INLINE void write(std::size_t at, Strip<N> x,
-                           const reg::basic_reg<std::uint32_t, N>& noise) const {
+  KEYROW_INLINE void write(std::size_t at, Strip<N> x, const StripNoise<N>& noise) const {
     if (Squared && !this->is(wide)) x = stored_root(x, this->is(Dtype::float16));
     if (!Squared && this->is(Dtype::float16)) x = saturated(x);
     this->store(at, x, noise);
@@ -62,7 +61,7 @@ struct Update {
         __builtin_prefetch(sums + later, to_write);
         const float mean =
             mean_square(formula.descent, strips, Access<Target, ValueType>{to.values},
-                        row * strips.dim, batch.grads + (i * strips.dim));
+                        row * strips.dim, batch.grads[i]);
         step_row(formula.for_row(sums[row], mean), strips, i, later);
       } else {
         step_row(formula, strips, i, later);
@@ -75,37 +74,52 @@ struct Update {
                               Slot later) const {
     const std::size_t dim = strips.dim;
     const std::size_t row = batch.slots[i];
-    const float* const grad = batch.grads + (i * dim);
+    const float* const grad = batch.grads[i];
+    const float* const next_grad = batch.grads[std::min(i + (ahead / 2), batch.count - 1)];
     const float* const later_grad = batch.later_grad(i);
     const std::uint64_t stream = narrow ? rounding_stream(*to.seed, to.infos[row].key) : 0;
+    const auto slot = [&](std::size_t r, std::size_t s)
+                          KEYROW_LAMBDA { return ((r * F::slots) + s) * dim; };
+    const auto fetch_line = [&](std::size_t column) KEYROW_LAMBDA {
+      // The next block's gradients go to the L2 cache. A busy core drops some of those prefetches,
+      // so each is repeated shortly before its turn.
+      __builtin_prefetch(later_grad + column, to_read, 2);
+      __builtin_prefetch(next_grad + column);
+      Access<Target, ValueType>{to.values}.template fetch<1, to_write>((later * dim) + column);
+      [&]<std::size_t... S>(std::index_sequence<S...>) KEYROW_LAMBDA {
+        (Access<Target, StateType>{to.state}.template fetch<1, to_write>(slot(later, S) + column),
+         ...);
+      }(std::make_index_sequence<F::slots>{});
+    };
+    const auto fetch = [&](auto lanes, std::size_t column) KEYROW_LAMBDA {
+      for (std::size_t i = 0; i < lanes; i += line_floats) fetch_line(column + i);
+    };
+    fetch_line(dim - 1);  // A row may straddle one line more than its size needs.
     strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
       constexpr bool paired = ValueType == Dtype::bfloat16 && lanes == 2 * native_floats &&
                               (StateType == ValueType || F::slots == 0);
       const std::conditional_t<paired, Pairs, Access<Target, ValueType>> values{to.values};
       const State<std::conditional_t<paired, Pairs, Access<Target, StateType>>> state{to.state};
-      const auto slot = [&](std::size_t r, std::size_t s)
-                            KEYROW_LAMBDA { return (((r * F::slots) + s) * dim) + column; };
-      // Arithmetic leaves the memory time to fetch the next block's gradients.
-      __builtin_prefetch(later_grad + column, to_read, 2);
-      values.template fetch<lanes, to_write>((later * dim) + column);
+      if (column % line_floats == 0) fetch(lanes, column);
       auto w = values.template load<lanes>((row * dim) + column);
       auto g = values.ordered(reg::load<lanes>(grad + column));
       if constexpr (narrow) g = with_plain_nans(g);
       const auto noise = rounding_noise(stream, values.ordered(reg::sequence<lanes>(0U)),
                                         static_cast<std::uint32_t>(column));
       [&]<std::size_t... S>(std::index_sequence<S...>) KEYROW_LAMBDA {
-        (state.template fetch<lanes, to_write>(slot(later, S)), ...);
         // The last element is only there for a formula with no state.
-        decltype(w) slots[] = {state.template read<lanes, F::layout[S].squared>(slot(row, S))...,
-                               w};
+        decltype(w) slots[] = {
+            state.template read<lanes, F::layout[S].squared>(slot(row, S) + column)..., w};
         step(w, slots, g);
         // Always stochastic: rounded to nearest, a slow average would never move.
-        (state.template write<F::layout[S].squared>(slot(row, S), slots[S], noise & 0xFFFFU), ...);
+        (state.template write<F::layout[S].squared>(slot(row, S) + column, slots[S],
+                                                    StripNoise<lanes>::for_state(noise)),
+         ...);
       }(std::make_index_sequence<F::slots>{});
       if constexpr (ValueType == any_dtype) {
         if (!to.stochastic) return values.store((row * dim) + column, w);
       }
-      values.store((row * dim) + column, w, noise >> 16);
+      values.store((row * dim) + column, w, StripNoise<lanes>::for_values(noise));
     });
   }
 };

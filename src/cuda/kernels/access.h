@@ -104,17 +104,14 @@ struct Stored {
         [&](int i) { return simt::to_bfloat16(x.at[i]); });
   }
 
-  // noise(i) is 16 random bits for element i.
+  // noise(i) is for element i. A GPU's own NaN has a payload of ones, in which that would carry.
   template <class F>
   static KEYROW_DEVICE Stored stochastic(const Floats<W>& x, Dtype dtype, const F& noise) {
+    const auto plain = [&](int i) { return with_plain_nans(Float(x.at[i])); };
     return narrow(
         x, dtype,
-        [&](int i) { return simt::to_float16(round_to_float16(Float(x.at[i]), noise(i)).value); },
-        [&](int i) {
-          // A GPU's own NaN has a payload of ones, in which the noise would carry.
-          const bool nan = (__float_as_uint(x.at[i]) & 0x7FFFFFFFU) > 0x7F800000U;
-          return nan ? 0x7FC0U : dithered_bfloat16(Float(x.at[i]), noise(i)).value >> 16;
-        });
+        [&](int i) { return simt::to_float16(dithered_float16(plain(i), noise(i)).value); },
+        [&](int i) { return dithered_bfloat16(plain(i), noise(i)).value >> 16; });
   }
 
  private:

@@ -21,9 +21,10 @@ struct Scalar {
   KEYROW_OPERATOR(Scalar, -)
   KEYROW_OPERATOR(Scalar, *)
   KEYROW_OPERATOR(Scalar, /)
-  KEYROW_OPERATOR(Scalar, &)  // NOLINT(*-signed-bitwise): a formula masks an exponent so.
+  KEYROW_OPERATOR(Scalar, &)
   KEYROW_OPERATOR(Scalar, |)
   KEYROW_OPERATOR(Scalar, ^)
+  KEYROW_OPERATOR(Scalar, <<)
   KEYROW_OPERATOR(Scalar, >>)
 #undef KEYROW_OPERATOR
 

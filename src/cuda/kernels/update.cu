@@ -64,11 +64,12 @@ KEYROW_DEVICE void step_piece(const Trained& to, const Formula& formula, std::si
   // Always stochastic: rounded to nearest, a slow average would never move.
   unrolled<slots>([&](int s) {
     Stored<W>::stochastic(state[s], kept.dtype, [&](int j) {
-      return noise(j) & 0xFFFFU;
+      return Noise<Bits>::for_state(noise(j));
     }).store(kept, slot_at(s));
   });
   const Stored<W> result =
-      to.stochastic ? Stored<W>::stochastic(w, values.dtype, [&](int j) { return noise(j) >> 16; })
+      to.stochastic ? Stored<W>::stochastic(
+                          w, values.dtype, [&](int j) { return Noise<Bits>::for_values(noise(j)); })
                     : Stored<W>::nearest(w, values.dtype);
   result.store(values, (row * dim) + column);
   if (column == 0 && to.mark) to.infos[row].changed = all_chains;

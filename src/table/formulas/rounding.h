@@ -1,5 +1,5 @@
 // Stochastic rounding to the 16-bit floats, on any value type: x becomes one of its two neighbours,
-// with the odds that make x the mean. Each `noise` is 16 random bits.
+// with the odds that make x the mean.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace keyrow {
 
-// Names the noise of one row in one step. State takes each column's low half, and values the high.
+// Names the noise of one row in one step.
 KEYROW_SHARED std::uint64_t rounding_stream(std::uint64_t step_seed, std::int64_t key) {
   return mix(step_seed ^ static_cast<std::uint64_t>(key));
 }
@@ -21,11 +21,23 @@ KEYROW_SHARED U32 rounding_noise(std::uint64_t stream, const U32& lane, std::uin
   return (lane * slope) + ((first * slope) + static_cast<std::uint32_t>(stream));
 }
 
-// Clears the payload of NaNs, in which rounding could carry and leave a zero. Arithmetic makes no
-// payloads of its own, so it is enough to do this to the gradient.
+// Two independent halves of a column's noise. State and values take them in opposite roles.
+template <class U32>
+struct Noise {
+  U32 low;   // 16 bits.
+  U32 high;  // In the top 16 bits.
+
+  static KEYROW_SHARED Noise for_state(const U32& bits) { return {bits & 0xFFFFU, bits}; }
+  static KEYROW_SHARED Noise for_values(const U32& bits) { return {bits >> 16, bits << 16}; }
+};
+
+// Cuts the payload of NaNs down, in which rounding could carry and leave a zero. A CPU's arithmetic
+// makes no payloads of its own, so there it is enough to do this to the gradient.
 template <class V>
 KEYROW_SHARED V with_plain_nans(const V& x) {
-  return select(x == x, x, __builtin_nanf(""));  // NOLINT(misc-redundant-expression)
+  constexpr std::int32_t nan = 0x7F810000;
+  return bit_cast<float>(
+      min(bit_cast<std::uint32_t>(min(bit_cast<std::int32_t>(x), nan)), 0x80000000U + nan));
 }
 
 inline constexpr float largest_float16 = 65504;
@@ -54,22 +66,18 @@ KEYROW_SHARED V stored_root(const V& square, bool float16) {
 
 // The bfloat16's bits are the high half.
 template <class V, class U32>
-KEYROW_SHARED U32 dithered_bfloat16(const V& x, const U32& noise) {
-  return bit_cast<std::uint32_t>(x) + noise;
+KEYROW_SHARED U32 dithered_bfloat16(const V& x, const Noise<U32>& noise) {
+  return bit_cast<std::uint32_t>(x) + noise.low;
 }
 
-// A float that float16 holds exactly, unless it overflows.
+// For a conversion to nearest. The low half of the noise rounds x to float16's ten bits, which
+// settles a normal number. The high half then moves it by just under half of 2^-24 either way,
+// which only a subnormal one feels.
 template <class V, class U32>
-KEYROW_SHARED V round_to_float16(const V& x, const U32& noise) {
-  // x's power of two, within float16's normal range. The spacing is 2^-10 of that.
-  const auto exponent = bit_cast<std::int32_t>(x) & 0x7F800000;
-  const V binade = bit_cast<float>(min(max(exponent, 0x38800000), 0x47000000));
-  // Just under half a spacing either way, so that a value which fits stays as it is.
-  constexpr float reach = 0x0.FFFp-11F;
-  const V jitter = fma(cast<float>(bit_cast<std::int32_t>(noise)), 2 * reach / 0xFFFF, -reach);
-  // Beside this number a float has that same spacing, so the sum is rounded to it.
-  constexpr float aligner = 0x1.8p13F;
-  return fma(binade, -aligner, fma(binade, aligner, fma(binade, jitter, x)));
+KEYROW_SHARED V dithered_float16(const V& x, const Noise<U32>& noise) {
+  const V rounded =
+      bit_cast<float>((bit_cast<std::uint32_t>(x) + (noise.low & 0x1FFFU)) & ~0x1FFFU);
+  return fma(cast<float>(bit_cast<std::int32_t>(noise.high)), 0x0.FFFp-56F, rounded);
 }
 
 }  // namespace keyrow
