@@ -187,13 +187,17 @@ class ClickLog:
         [(given["delimiter"], width)] = self.database.execute(sniff, given).fetchall()
         # One more column shows a cell too many.
         cells = [f"c{at}" for at in range(max(width, len(self.options.columns)) + 1)]
-        # DuckDB keeps the text that it has read until its memory is full.
-        self.database.execute(f"SET memory_limit = '{32 + len(cells) // 2} MB'")
         given["columns"] = dict.fromkeys(cells, "VARCHAR")
         scan = f"""read_csv($path, delim = $delimiter, columns = $columns, auto_detect = false,
             quote = '"', escape = '"', {LENIENT})"""
 
-        header, names = self.header(scan, given)
+        top = self.database.execute(f"FROM {scan} LIMIT {TITLE_ROWS}", given).fetchall()
+        # DuckDB keeps the text that it has read until its memory is full. It needs room for a few
+        # copies of 2048 rows.
+        longest = max((len("".join(filter(None, row)).encode()) for row in top), default=0)
+        self.database.execute(f"SET memory_limit = '{32 + len(cells) // 2 + longest // 64} MB'")
+
+        header, names = self.header(top)
         last = max(at for at, name in enumerate(names) if name)
         text = f"concat_ws($delimiter, {', '.join(cells)})"
         rows = f"""FROM (SELECT row_number() OVER () AS number, * FROM {scan})
@@ -206,11 +210,10 @@ class ClickLog:
                 ELSE true END"""
         return File(names, rows, given)
 
-    def header(self, scan: str, given: dict[str, Any]) -> tuple[int, list[str]]:
+    def header(self, top: list[tuple[Any, ...]]) -> tuple[int, list[str]]:
         """Return the number and the names of the first row that names the label."""
         if self.options.columns:
             return 0, self.options.columns
-        top = self.database.execute(f"FROM {scan} LIMIT {TITLE_ROWS}", given).fetchall()
         for number, row in enumerate(top, 1):
             if self.label in (names := [plain(cell) for cell in row if cell is not None]):
                 return number, names
@@ -236,6 +239,8 @@ def explained(path: Path) -> Iterator[None]:
         # DuckDB goes on to list its own settings, which are of no use here.
         cause = re.split(r"\n(?:Possible|The search space|\n)", str(error))[0]
         cause = cause.replace("Invalid Input Error: ", "").strip().replace("\n", "; ")
+        if cause.startswith("Out of Memory"):
+            cause += ". Rows may be much longer than the first ones; if so, save it as Parquet"
         raise LogError(f"{path}: {cause}") from None
 
 

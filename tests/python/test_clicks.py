@@ -91,6 +91,13 @@ def test_a_quote_that_comes_late_is_one(tmp_path):
     assert read(path)["ad"][-1] == 'a, "b"\nc'
 
 
+def test_rows_with_long_text_are_read_or_named(tmp_path):
+    reviews = "".join(f"1,{'word ' * 4000}{n},1,1\n" for n in range(2500))
+    assert read(saved(tmp_path / "log.csv", HEADER + reviews))["ad"][-1].endswith("word 2499")
+    with pytest.raises(click_log.LogError, match="much longer than the first"):
+        read(saved(tmp_path / "log.csv", HEADER + BODY * 100 + reviews))
+
+
 def test_ids_that_look_alike_stay_apart_and_are_named(tmp_path):
     path = saved(tmp_path / "log.csv", CLEAN + "1,Na.,0,0\n")
     assert read(path)["ad"][-2:] == ["NA", "Na."]
