@@ -27,9 +27,13 @@ def inserting(
             unsettled[handle.table] = None
             keys.append(features[f][0])
     if unsettled:
-        lookup = _fingerprint(keys)
+        latest = _fingerprint(keys), backward_pass
+        if backward_pass != -1:
+            # The tables of one call share their note of it, so one comparison serves them all.
+            for table in {id(table._latest): table for table in unsettled}.values():
+                _check_replay(table, *latest)
         for table in unsettled:
-            _note(table, lookup, backward_pass)
+            table._latest = latest
     return trains if backward_pass == -1 else [False] * len(trains)
 
 
@@ -42,13 +46,12 @@ def _fingerprint(keys: list[Tensor]) -> object:
     return sizes, [each.sum() for each in keys]
 
 
-def _note(table: Table, lookup: object, backward_pass: int) -> None:
+def _check_replay(table: Table, lookup: object, backward_pass: int) -> None:
     # Here a later lookup may have changed what the keys read, so only the latest can run again.
     latest, replayed_in = table._latest
-    if backward_pass != -1 and (lookup != latest or backward_pass == replayed_in):
+    if lookup != latest or backward_pass == replayed_in:
         raise RuntimeError(
             f"Activation checkpointing runs a lookup in {table!r} again, but a later lookup may "
             "have admitted or evicted its keys. Move the lookup out of the checkpoint, or look "
             "all of the step's keys up in one call, as keyrow.nn.EmbeddingCollection does."
         )
-    table._latest = (lookup, backward_pass)
