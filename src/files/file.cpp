@@ -47,11 +47,6 @@ fs::path resolved(const fs::path& given) {
 
 }  // namespace
 
-void Descriptor::reset(int number) {
-  if (number_ >= 0) close(number_);
-  number_ = number;
-}
-
 InputFile::InputFile(const fs::path& path)
     : path_(path),
       // Without O_NONBLOCK, opening a pipe would wait for its writer.

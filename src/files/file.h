@@ -6,21 +6,9 @@
 #include <memory>
 #include <span>
 
+#include "runtime/descriptor.h"
+
 namespace keyrow::checkpoint {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { reset(); }
-
-  void reset(int number = -1);
-  operator int() const { return number_; }
-
- private:
-  int number_;
-};
 
 class InputFile {
  public:

@@ -312,7 +312,7 @@ void load_first(Store& store, const Contents& file) {
     };
     const auto rows = [&](Source all, const RowArray& like) {
       all.stride = like.width;
-      return all.data != nullptr ? all.from_row(at) : all;
+      return all.from_row(at);
     };
     const auto& [counters, last_use, filter_flags, exported] = file.rows.usage;
     piece.rows.keys = part(file.rows.keys);

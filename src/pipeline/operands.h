@@ -36,6 +36,7 @@ struct Source {
   Dtype dtype = Dtype::float32;
 
   [[nodiscard]] Source from_row(std::size_t row) const {
+    if (data == nullptr) return *this;
     return {static_cast<const std::byte*>(data) + (row * stride * size_of(dtype)), stride, dtype};
   }
 };
@@ -46,6 +47,7 @@ struct Target {
   Dtype dtype = Dtype::float32;
 
   [[nodiscard]] Target from_row(std::size_t row) const {
+    if (data == nullptr) return *this;
     return {static_cast<std::byte*>(data) + (row * stride * size_of(dtype)), stride, dtype};
   }
   operator Source() const { return {data, stride, dtype}; }

@@ -73,11 +73,8 @@ void write_records(Store& store, std::span<const Slot> slots, const Arrays& rows
   on_device(store.options.device,
             [&](Queue& queue) { backing.reserve(queue, store.keys.capacity()); });
   in_pieces(slots.size(), backing.layout.bytes, [&](auto at, auto count, std::byte* records) {
-    const auto part = [&](const Target& all) {
-      return all.data != nullptr ? all.from_row(at) : all;
-    };
     std::memset(records, 0, count * backing.layout.bytes);
-    copy_arrays(store, count, {part(rows[0]), part(rows[1])},
+    copy_arrays(store, count, {rows[0].from_row(at), rows[1].from_row(at)},
                 arrays_in(records, store.dim, store.options));
     backing.write(slots.subspan(at, count), records);
   });

@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
 
-#include "files/file.h"
+#include "runtime/descriptor.h"
 
 namespace keyrow {
 
@@ -37,7 +40,7 @@ class ScratchFile {
   [[noreturn]] void refuse(const char* action, int error) const;
 
   std::filesystem::path folder_;
-  checkpoint::Descriptor file_;
+  Descriptor file_;
   std::size_t sector_ = 1;
   std::size_t size_ = 0;
 };

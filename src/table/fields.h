@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "keyrow/options.h"
+#include "table/formulas/adagrad.h"
 
 namespace keyrow {
 
@@ -36,9 +37,6 @@ void describe(SGD& s, auto&& field) {
   field("nesterov", s.nesterov);
   field("maximize", s.maximize);
 }
-
-template <class T>
-concept any_adagrad = std::same_as<T, Adagrad> || std::same_as<T, RowwiseAdagrad>;
 
 constexpr std::string_view kind_of(const Adagrad&) { return "adagrad"; }
 constexpr std::string_view kind_of(const RowwiseAdagrad&) { return "rowwise_adagrad"; }

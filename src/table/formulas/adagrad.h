@@ -1,9 +1,14 @@
 // One step of Adagrad, with a sum for each element or for each row.
 #pragma once
 
+#include <concepts>
+
 #include "table/formulas/sgd.h"
 
 namespace keyrow {
+
+template <class T>
+concept any_adagrad = std::same_as<T, Adagrad> || std::same_as<T, RowwiseAdagrad>;
 
 // State starts at zero, so the initial accumulator value is added on reading.
 struct AdagradFactors {

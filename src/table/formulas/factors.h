@@ -47,8 +47,7 @@ KEYROW_SHARED Step step_for(const SGD& sgd, std::uint64_t t) {
                       .gradient_rate = narrow(sgd.nesterov ? -sgd.lr : 0)};
 }
 
-template <class Settings>
-  requires requires { &Settings::lr_decay; }
+template <any_adagrad Settings>
 KEYROW_SHARED Step step_for(const Settings& adagrad, std::uint64_t t) {
   const AdagradFactors factors{
       .descent = descent_of(adagrad),
