@@ -331,6 +331,13 @@ std::vector<std::optional<Gradient>> received(const std::vector<const Table*>& t
   return without_gil([&] { return receive_gradients(tables, heads, rows, dtype); });
 }
 
+// On the CPU keyrow reuses its blocks, where PyTorch's would be new pages in each step.
+nb::object empty_message(nb::handle like, std::size_t words) {
+  Kind kind(like);
+  kind.view(like);
+  return Allocation<float>(kind, {words}).wrap();
+}
+
 nb::object owners(nb::handle key_array, std::size_t ranks) {
   const Input<Key> keys(key_array, "keys");
   Buffer<std::int64_t> out(keys.span().size());
@@ -350,6 +357,7 @@ void bind_pass(nb::module_& module) {
       .def("exchange_backward", &Pass::exchange_backward);
   module.def("ready_feature", ready_feature, nb::arg().none(), nb::arg(), nb::arg());
   module.def("receive_gradients", received, nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  module.def("empty_message", empty_message);
   module.def("owners", owners);
 }
 

@@ -102,8 +102,9 @@ class Shard:
     def all_to_all(self, message: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Return what the ranks sent, on the message's device."""
         group, device = self.nccl or (self.group, _CPU)
-        answer = torch.empty(sum(received), dtype=message.dtype, device=device)
-        dist.all_to_all_single(answer, message.to(device), received, sent, group)
+        sending = message.to(device)
+        answer: Tensor = _core.empty_message(sending, sum(received))
+        dist.all_to_all_single(answer, sending, received, sent, group)
         return answer.to(message.device)
 
 
