@@ -166,25 +166,25 @@ def _norm(
     norm = norm_of([gradient.rows(padded=order >= 0)], order, gradient.table).to(
         dtype or torch.float32
     )
-    return norm.reshape((1,) if keepdim else ())
+    return norm.reshape(1) if keepdim else norm
 
 
 def norm_of(blocks: Iterable[Tensor], order: float, table: Table) -> Tensor:
     """Return the norm of all elements of these rows, and of the other shards' rows."""
-    # Rows come in no set order. Combining their norms in float64 keeps that out of the result.
-    norms = torch.cat([torch.linalg.vector_norm(rows, order, dim=1).double() for rows in blocks])
-    if math.isinf(order):
-        nothing = norms.new_full((1,), 0 if order > 0 else math.inf)
-        total = torch.linalg.vector_norm(torch.cat([norms, nothing]), order)
-    else:
-        total = norms.pow(order or 1).sum()
+    norms = [torch.linalg.vector_norm(rows, order, dim=1) for rows in blocks]
+    if order < 0 or math.isinf(order):  # These are not defined for no rows.
+        norms.append(norms[0].new_full((1,), 0 if order > 0 else math.inf))
+    norm = _combined(torch.cat(norms) if len(norms) > 1 else norms[0], order)
     if shard := table._shard:
         # Gathered and not reduced, because a back end's maximum may drop a NaN.
-        totals = shard.all_gather(
-            Call("the gradient's norm", (table._number,), float(order)), total
-        )
-        total = torch.linalg.vector_norm(totals, order) if math.isinf(order) else totals.sum()
-    norm: Tensor = total.pow(1 / order) if order and not math.isinf(order) else total
+        call = Call("the gradient's norm", (table._number,), float(order))
+        norm = _combined(shard.all_gather(call, norm), order)
+    return norm
+
+
+def _combined(norms: Tensor, order: float) -> Tensor:
+    """Rows come in no set order. Combining their norms in float64 keeps that out of the result."""
+    norm: Tensor = torch.linalg.vector_norm(norms, order or 1, dtype=torch.float64)
     return norm
 
 
