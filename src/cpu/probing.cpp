@@ -180,6 +180,7 @@ void Queue::record(std::span<const Touch> jobs) {
         in_steps(0, uses.size(),
                  [=, infos = job.infos, clock = job.clock.get()]<std::size_t... K>(
                      std::index_sequence<K...>, std::size_t i) {
+                   // Twice, because a busy core drops some prefetches.
                    ((fetch(i + K + ahead), fetch(i + K + (ahead / 4))), ...);
                    const Use step[] = {uses[i + K]...};
                    (note_use(infos[step[K].slot], clock, step[K].times), ...);

@@ -70,6 +70,10 @@ struct PublishedIndex {
   bool padded;
   Key padding_key;
   Slot default_slot;  // Whose row an absent key reads.
+  // A Bloom filter of the changed keys, with a byte for each cell. Only a CPU has it.
+  const std::uint8_t* filter;
+
+  static constexpr unsigned filter_bit(std::uint64_t hash) { return 1U << (hash % 8); }
 
   // A damaged file may give any place.
   [[nodiscard]] KEYROW_SHARED Slot in_file(Key key, std::uint32_t place) const {

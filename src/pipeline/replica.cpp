@@ -93,20 +93,28 @@ void Replica::take_changes(const Replica& before, std::size_t arriving) {
   check_room(before.changed_, arriving);
   changes_ = Buffer<Change>(std::min((2 * (before.changed_ + arriving)) + 1, max_table_rows + 1));
   std::ranges::fill(changes_, Change{});
+  filter_ = Buffer<std::uint8_t>(changes_.size());
+  std::ranges::fill(filter_, 0);
   index_ = before.index_;
+  index_.filter = filter_.data();
   index_.changes = changes_.data();
   index_.cells = static_cast<std::uint32_t>(changes_.size());
   size_ = before.size_;
   for (const Change& old : before.changes_) {
     if (old.slot == absent_slot && !old.in_file) continue;
-    changes_[index_.cell_of(old.key, index_.file.hash(old.key))] = old;
+    claim_cell(old.key, index_.file.hash(old.key)) = old;
     ++changed_;
   }
 }
 
+Change& Replica::claim_cell(Key key, std::uint64_t hash) {
+  filter_[scaled_to(hash, index_.cells)] |= PublishedIndex::filter_bit(hash);
+  return changes_[index_.cell_of(key, hash)];
+}
+
 void Replica::change(Key key, Slot slot) {
   const std::uint64_t hash = index_.file.hash(key);
-  Change& cell = changes_[index_.cell_of(key, hash)];
+  Change& cell = claim_cell(key, hash);
   if (!cell.used) {
     const Slot in_file = index_.in_file(key, index_.file.place(hash));
     cell = {.key = key, .slot = in_file, .used = true, .in_file = in_file != absent_slot};
@@ -122,6 +130,7 @@ void Replica::change_all(std::span<const Key> keys, const Slot* slots) {
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const std::uint64_t later = index_.file.hash(keys[std::min(i + ahead, keys.size() - 1)]);
     __builtin_prefetch(&changes_[scaled_to(later, index_.cells)], 1);
+    __builtin_prefetch(&filter_[scaled_to(later, index_.cells)], 1);
     change(keys[i], slots != nullptr ? slots[i] : absent_slot);
   }
 }
@@ -182,6 +191,7 @@ void Replica::place_index() {
     placed.file.starts = family.index[1].as<std::uint32_t>();
     placed.keys = family.index[2].as<Key>();
     placed.changes = changes;
+    placed.filter = nullptr;
     queue.transfer(changes_.data(), std::span(changes, changes_.size()));
     queue.transfer(&placed, std::span(placed_index_.as<PublishedIndex>(), 1));
   });
@@ -202,7 +212,7 @@ std::size_t Replica::nbytes() const {
   const Family& family = *family_;
   return ((index_.size + end_ - family.first_changed) * family.row_bytes) +
          (index_.size * sizeof(Key)) + (index_.file.buckets * sizeof(std::uint16_t)) +
-         std::span(changes_).size_bytes();
+         std::span(changes_).size_bytes() + filter_.size();
 }
 
 pipeline::Listing Replica::list() const {

@@ -42,6 +42,7 @@ class Replica {
   struct Family;
 
   void take_changes(const Replica& before, std::size_t arriving);
+  Change& claim_cell(Key key, std::uint64_t hash);
   void change(Key key, Slot slot);
   void change_all(std::span<const Key> keys, const Slot* slots);
   [[nodiscard]] Buffer<Slot> vacant_slots(std::size_t count) const;
@@ -51,6 +52,7 @@ class Replica {
   std::shared_ptr<Family> family_;
   PublishedIndex index_{};  // In main memory.
   Buffer<Change> changes_;
+  Buffer<std::uint8_t> filter_;
   std::size_t changed_ = 0;  // The cells in use.
   std::size_t size_ = 0;
   std::size_t end_ = 0;  // Of the slots.

@@ -28,6 +28,7 @@ struct Pairs : Access<Target, Dtype::bfloat16> {
   KEYROW_INLINE void store(std::size_t at, const Both<float>& x,
                            const Noise<Both<std::uint32_t>>& noise) const {
     const auto bits = dithered_bfloat16(x, noise);
+    // One blend joins the high halves. reg has no shuffle for that.
     const hwy::HWY_NAMESPACE::ScalableTag<std::uint16_t> halves;
     const auto even = BitCast(halves, (half(bits, 0) >> 16).reg[0]);
     StoreU(OddEven(BitCast(halves, bits.reg[1]), even), halves,

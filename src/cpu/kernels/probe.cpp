@@ -55,6 +55,8 @@ struct Flight {
   std::uint64_t hashes[size];
   std::uint32_t buckets[size];
   std::uint32_t places[size];
+  std::uint32_t cells[size];       // The home of a key's change. If it surely has none, 0.
+  std::uint32_t may_differ[size];  // All ones, or 0.
 
   KEYROW_INLINE void start(const PublishedIndex& index, const Key* from, std::size_t count) {
     store(keys, reg::load<size>(from, count));
@@ -63,7 +65,7 @@ struct Flight {
     for (const std::uint32_t bucket : buckets) __builtin_prefetch(index.file.pilots + bucket);
     if (index.cells == 0) return;
     for (const std::uint64_t hash : hashes)
-      __builtin_prefetch(index.changes + scaled_to(hash, index.cells));
+      __builtin_prefetch(index.filter + scaled_to(hash, index.cells));
   }
 
   KEYROW_INLINE void place(const PublishedIndex& index) {
@@ -71,14 +73,32 @@ struct Flight {
       places[i] = index.file.part_of(buckets[i]).place(hashes[i], index.file.pilots[buckets[i]]);
       __builtin_prefetch(index.keys + std::min(places[i], index.size));
     }
+    if (index.cells == 0) return;
+    for (std::size_t i = 0; i < size; ++i) {
+      const std::uint32_t home = scaled_to(hashes[i], index.cells);
+      may_differ[i] = -static_cast<std::uint32_t>(
+          (index.filter[home] & PublishedIndex::filter_bit(hashes[i])) != 0);
+      cells[i] = home & may_differ[i];
+      __builtin_prefetch(index.changes + cells[i]);
+    }
   }
 
   KEYROW_INLINE void finish(const PublishedIndex& index, Slot* slots, std::size_t count) const {
     count = std::min(count, size);
-    if (index.cells == 0 && !index.padded) {
-      for (std::size_t i = 0; i < count; ++i) slots[i] = index.in_file(keys[i], places[i]);
-    } else {
-      for (std::size_t i = 0; i < count; ++i) slots[i] = index.find(keys[i], hashes[i], places[i]);
+    for (std::size_t i = 0; i < count; ++i) slots[i] = index.in_file(keys[i], places[i]);
+    // Few keys need a search, so those wait for a loop of their own.
+    unsigned left = 0;
+    if (index.padded)
+      left = static_cast<unsigned>(to_bits(reg::load<size>(keys) == index.padding_key));
+    for (std::size_t i = 0; index.cells != 0 && i < count; ++i) {
+      const Change& cell = index.changes[cells[i]];
+      const Slot found = -(static_cast<Slot>(cell.used) & static_cast<Slot>(cell.key == keys[i]));
+      slots[i] = (cell.slot & found) | (slots[i] & ~found);
+      left |= may_differ[i] & ~found & (1U << i);
+    }
+    for (left &= (1U << count) - 1; left != 0; left &= left - 1) {
+      const int i = std::countr_zero(left);
+      slots[i] = index.find(keys[i], hashes[i], places[i]);
     }
   }
 };

@@ -91,16 +91,15 @@ struct Update {
          ...);
       }(std::make_index_sequence<F::slots>{});
     };
-    const auto fetch = [&](auto lanes, std::size_t column) KEYROW_LAMBDA {
-      for (std::size_t i = 0; i < lanes; i += line_floats) fetch_line(column + i);
-    };
     fetch_line(dim - 1);  // A row may straddle one line more than its size needs.
     strips.each([&](auto lanes, std::size_t column) KEYROW_LAMBDA {
       constexpr bool paired = ValueType == Dtype::bfloat16 && lanes == 2 * native_floats &&
                               (StateType == ValueType || F::slots == 0);
       const std::conditional_t<paired, Pairs, Access<Target, ValueType>> values{to.values};
       const State<std::conditional_t<paired, Pairs, Access<Target, StateType>>> state{to.state};
-      if (column % line_floats == 0) fetch(lanes, column);
+      if (column % line_floats == 0) {
+        for (std::size_t k = 0; k < lanes; k += line_floats) fetch_line(column + k);
+      }
       auto w = values.template load<lanes>((row * dim) + column);
       auto g = values.ordered(reg::load<lanes>(grad + column));
       if constexpr (narrow) g = with_plain_nans(g);
