@@ -22,7 +22,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/cpp/leaks.supp:print_suppres
 ON_SIMT ?= $(patsubst %,tests/python/test_%.py,arguments ascend collection modules optimizers)
 
 .PHONY: demo docs test test-sanitized test-threads test-long test-neon test-packages fuzz bench \
-	bench-compare bench-cores bench-disk bench-fused bench-models bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
+	bench-compare bench-cores bench-disk bench-features bench-fused bench-models bench-peers bench-phases bench-registers bench-scaling bench-serving bench-survey bench-sweep \
 	contenders lint lint-cpp lint-python format install packages
 
 demo: install
@@ -136,7 +136,7 @@ build/peers/%/ready: | .venv/ready
 	python -m pip --python $(@D)/bin/python install --quiet --no-compile --group $*
 	touch $@
 
-bench-sweep bench-survey: bench-%: contenders
+bench-features bench-sweep bench-survey: bench-%: contenders
 	python bench/$*.py --library $(BUILD)/bench/libcontenders.so $(ARGS)
 
 # Needs Debian's clang-22, clang-format-22, clang-tidy-22 and libomp-22-dev.

@@ -35,7 +35,10 @@ def step(fn: Function, floats: list[Tensor], seed: Tensor | None, ids: list[Tens
 def measure(
     case: Case, trains: bool, rounds: int, device: str, pools: bool = False
 ) -> dict[str, float]:
-    """Return each contender's median, in milliseconds. `pools` adds a sum of the same rows."""
+    """Return each contender's median in milliseconds, and their widest relative spread.
+
+    `pools` adds a sum of the same rows.
+    """
     torch._dynamo.reset()
     floats, ids = case.floats(trains, device), case.draw(device)
     seed = torch.randn_like(case.fn(*floats, *ids)) if trains else None
@@ -59,7 +62,8 @@ def measure(
     # Whichever ran after eager PyTorch would find the caches cold, and a tiny graph 6% slower.
     races = ({"eager": runs.pop("eager")}, runs)
     timings = [race(each, partial(case.draw, device), rounds, calls) for each in races]
-    return {name: t["median"] for name, t in (timings[1] | timings[0]).items()}
+    spread = max((t["q3"] - t["q1"]) / t["median"] for t in timings[1].values())
+    return {name: t["median"] for name, t in (timings[1] | timings[0]).items()} | {"spread": spread}
 
 
 def _copy(fn: Function) -> Function:
@@ -108,7 +112,9 @@ def table(title: str, rows: Any) -> dict[str, dict[str, float]]:
             print(f"\n| {title}, ms | {' | '.join(times)} | Inductor / keyrow |")
             print("| --- " * (len(times) + 2) + "|")
         results[name] = times
-        cells = " | ".join(f"{float(f'{t:.3g}'):g}" for t in times.values())
+        cells = " | ".join(
+            f"{t:.0%}" if key == "spread" else f"{float(f'{t:.3g}'):g}" for key, t in times.items()
+        )
         print(f"| {name} | {cells} | {times['inductor'] / times['keyrow']:.2f} |", flush=True)
     if results:
         mean = statistics.geometric_mean(t["inductor"] / t["keyrow"] for t in results.values())

@@ -2,7 +2,8 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
@@ -26,10 +27,25 @@ class NativeTable:
     """A `bench::Contender`."""
 
     def __init__(self, library: Library, name: str, dim: int, rows: int) -> None:
+        self._make(library, f"make_{FACTORIES[name]}", ctypes.c_size_t(dim), ctypes.c_size_t(rows))
+
+    @classmethod
+    def load(cls, library: Library, path: Path, cache_rows: int = 0, spill: Path = Path()) -> Self:
+        """Load a checkpoint of keyrow's, with tiers if there are `cache_rows`."""
+        arguments = bytes(path), ctypes.c_size_t(cache_rows), bytes(spill)
+        return cls.__new__(cls)._make(library, "load_keyrow", *arguments)
+
+    @classmethod
+    def open(cls, library: Library, path: Path, delta: Path | None = None) -> Self:
+        """Open a published file of keyrow's."""
+        return cls.__new__(cls)._make(library, "open_keyrow", bytes(path), delta and bytes(delta))
+
+    def _make(self, library: Library, factory: str, *arguments: object) -> Self:
         self._functions = library.functions
-        make = self._functions[f"make_{FACTORIES[name]}"]
+        make = self._functions[factory]
         make.restype = ctypes.c_void_p
-        self._table = ctypes.c_void_p(make(ctypes.c_size_t(dim), ctypes.c_size_t(rows)))
+        self._table = ctypes.c_void_p(make(*arguments))
+        return self
 
     def __del__(self) -> None:
         self._functions.destroy(self._table)
@@ -42,19 +58,16 @@ class NativeTable:
         offsets: NDArray[Any] | None = None,
     ) -> NDArray[Any]:
         """Run a method on the keys and on `rows`, which it reads or fills. Return `rows`."""
-        arguments = [keys.ctypes, ctypes.c_size_t(len(keys)), rows.ctypes]
-        if offsets is not None:
-            arguments += [offsets.ctypes, ctypes.c_size_t(len(offsets) - 1)]
-        getattr(self._functions, method)(self._table, *arguments)
+        self.in_batches(method, rows, offsets)(keys[None])
         return rows
 
-    def in_batches(self, method: str, rows: NDArray[Any]) -> Callable[[NDArray[Any]], object]:
+    def in_batches(
+        self, method: str, rows: NDArray[Any], offsets: NDArray[Any] | None = None
+    ) -> Callable[[NDArray[Any]], object]:
         """Return a function that runs the method on each row of its keys, all from C++."""
-        functions = self._functions
-        return lambda keys: functions.in_batches(
-            functions[method],
-            self._table,
-            keys.ctypes,
-            *map(ctypes.c_size_t, keys.shape),
-            rows.ctypes,
+        function = getattr(self._functions, method)
+        bags = [] if offsets is None else [offsets.ctypes, ctypes.c_size_t(len(offsets) - 1)]
+        size = ctypes.c_size_t
+        return lambda keys: function(
+            self._table, keys.ctypes, size(keys.shape[1]), rows.ctypes, *bags, size(len(keys))
         )

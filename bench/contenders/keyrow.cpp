@@ -7,7 +7,7 @@ namespace {
 
 class Keyrow final : public Contender {
  public:
-  explicit Keyrow(std::size_t dim) : table_(dim, {.optimizer = keyrow::AdamW{}}) {}
+  explicit Keyrow(keyrow::Table table) : table_(std::move(table)) {}
 
   void assign(Keys keys, const float* values) override {
     table_.assign(keys, {values, floats(keys.size())});
@@ -31,6 +31,19 @@ class Keyrow final : public Contender {
 
 }  // namespace
 
-BENCH_EXPORT Contender* make_keyrow(std::size_t dim, std::size_t) { return new Keyrow(dim); }
+BENCH_EXPORT Contender* make_keyrow(std::size_t dim, std::size_t) {
+  return new Keyrow(keyrow::Table(dim, {.optimizer = keyrow::AdamW{}}));
+}
+
+BENCH_EXPORT Contender* load_keyrow(const char* path, std::size_t cache_rows, const char* spill) {
+  if (cache_rows == 0) return new Keyrow(keyrow::Table::load(path));
+  return new Keyrow(keyrow::Table::load(path, {.cache_rows = cache_rows, .spill = spill}));
+}
+
+BENCH_EXPORT Contender* open_keyrow(const char* path, const char* delta) {
+  auto table = keyrow::Table::open(path);
+  if (delta != nullptr) table.load_delta(delta);
+  return new Keyrow(std::move(table));
+}
 
 }  // namespace bench
