@@ -56,8 +56,13 @@ struct Decoder {
   [[nodiscard]] KEYROW_INLINE Strip<N> codes(const std::uint8_t* strip, std::size_t column,
                                              unsigned bit) const {
     if constexpr (Known == any_dtype) {
-      if (is(Dtype::float8))
-        return reg::cast<float>(reg::bit_cast<reg::fp8_e4m3fn_t>(reg::load<N>(strip + column)));
+      if (is(Dtype::float8)) {
+        // Moved under a float16's sign, a finite code is 2^-8 of its number, subnormals too.
+        const auto wide =
+            reg::cast<std::int16_t>(reg::bit_cast<std::int8_t>(reg::load<N>(strip + column)));
+        const auto bits = (reg::bit_cast<std::uint16_t>(wide) << 7) & 0xBFFF;
+        return reg::cast<float>(reg::bit_cast<reg::half>(bits)) * 256.0F;
+      }
     }
     if (is(Dtype::int8)) return reg::cast<float>(reg::load<N>(strip + column));
 
