@@ -36,7 +36,7 @@ std::int64_t distance(const Plan& plan, const Nest& nest, Dim width,
     const auto size = static_cast<std::int64_t>(size_of(plan.buffers[load->number].dtype));
     lines += (((is_long(row) ? 64 : width) * size) + 63) / 64;
   }
-  return std::clamp<std::int64_t>(64 / lines, 4, 48);
+  return std::clamp<std::int64_t>(64 / lines, 2, 48);
 }
 
 // Whether `e` uses the counters of `loops` only to read arrays that are laid out as those run.
