@@ -108,7 +108,7 @@ def tables(library: Library) -> None:
         print("| --- " * 4 + "|")
         with tempfile.TemporaryDirectory(dir="build") as folder:
             for name, table, native in kinds_of_table(size, library, Path(folder)):
-                times = [f"{t:.3g}" for t in time_table(size, table, native)]
+                times = [f"{t:.{1 if t < 100 else 0}f}" for t in time_table(size, table, native)]
                 cells = (" / ".join(times[at : at + 3]) for at in (0, 3, 6))
                 print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
@@ -118,10 +118,10 @@ class Model(torch.nn.Module):
 
     FEATURES = 6
 
-    def __init__(self, size: Size, **options: Any) -> None:
+    def __init__(self, size: Size, concat: bool = True, **options: Any) -> None:
         super().__init__()
         dims = dict.fromkeys(map(str, range(self.FEATURES)), size.dim)
-        self.rows = keyrow.nn.EmbeddingCollection(dims, **{"concat": True} | options)
+        self.rows = keyrow.nn.EmbeddingCollection(dims, concat=concat, **options)
         self.head = torch.nn.Linear(self.FEATURES * size.dim, 1)
         for table in self.rows.tables.values():
             ranks = np.random.default_rng().permutation(options.get("max_rows", size.rows))
@@ -223,7 +223,7 @@ def steps(size: Size) -> dict[str, float]:
 
 
 def training() -> None:
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     columns = [steps(size) for size in SIZES.values()]
     dist.destroy_process_group()
     print(f"\n| a step, over the plain one | {' | '.join(SIZES)} |\n| --- | --- | --- |")

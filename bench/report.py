@@ -38,7 +38,7 @@ def plot(workload: str, by_dim: ByDim, path: Path) -> None:
     for name in next(iter(by_dim.values())):
         medians = [timings[name]["median"] for timings in by_dim.values()]
         axes.loglog(list(by_dim), medians, "o-" if "keyrow" in name else ".--", label=name)
-    axes.set(title=workload, xlabel="dim", ylabel="milliseconds")
+    axes.set(title=workload, xlabel="dim", ylabel="milliseconds (lower is better)")
     axes.set_xticks(list(by_dim), [str(dim) for dim in by_dim])
     axes.set_xticks([], minor=True)
     figure.legend(loc="outside right upper")
