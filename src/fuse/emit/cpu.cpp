@@ -55,6 +55,7 @@ class StageEmitter {
       scopes_.close_to(depth);
     }
     scopes_.close_to(1);
+    if (owns_lanes()) scopes_.line("additions.flush();");
     return scopes_.take();
   }
 

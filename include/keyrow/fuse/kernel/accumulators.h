@@ -132,14 +132,11 @@ class Total {
   Lanes other_ = lanes_;
 };
 
-// Additions to scattered elements. They wait, in order, while those are fetched.
+// Additions to scattered elements. They wait, in order, while those are fetched. There is no
+// destructor, which would need the C++ run time that kernels do without.
 template <class T>
 class Additions {
  public:
-  Additions() = default;
-  Additions(const Additions&) = delete;
-  KEYROW_INLINE ~Additions() { flush(); }
-
   // One that is not `wanted` is overwritten by the next, so nothing branches on that.
   KEYROW_INLINE void add(bool wanted, T& element, T value) {
     const T* const fetched[] = {values_, &element};
@@ -150,13 +147,13 @@ class Additions {
     if (count_ == most) flush();
   }
 
- private:
-  static constexpr Index most = 256;
-
   KEYROW_INLINE void flush() {
     for (Index i = 0; i < count_; ++i) *elements_[i] += values_[i];
     count_ = 0;
   }
+
+ private:
+  static constexpr Index most = 256;
 
   Index count_ = 0;
   T* elements_[most];
