@@ -225,6 +225,15 @@ SIZE_CHECKS = (torch._check, torch.ops.aten._assert_scalar.default)
 _PROXY = torch._C._TorchDispatchModeKey.PROXY
 
 
+def really_exporting() -> bool:
+    """PyTorch 2.11's Dynamo takes `is_exporting()` for true, so have it run this as it is."""
+    return is_exporting()
+
+
+# What `assume_constant_result` does, without importing Dynamo.
+really_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def refuse_recording() -> None:
     """Raise under export, `make_fx` and `jit.trace`, which would take a result for a constant."""
     if is_exporting() or torch._C._get_dispatch_mode(_PROXY) or torch._C._is_tracing():

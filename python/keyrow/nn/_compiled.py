@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     def shape_of(self, feature: Feature) -> tuple[int, ...]:
         """Return the shape of the feature's result."""
         keys, offsets, _, starts_only = feature
-        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - (not starts_only)]
+        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - int(not starts_only)]
         return (*(bags if self.mode else keys.shape), self.dim)
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
 from keyrow import _core, _torch
 from keyrow._arrays import as_floats, as_integers, as_vector
@@ -120,7 +120,7 @@ def from_keyed_jagged(batch: Any, known: Container[str]) -> dict[str, Feature]:
     if not names or count % len(names):
         raise ValueError(f"lengths has {count} entries for {len(names)} features")
     keys = as_vector(as_tensor(batch.values(), "values"), "values")
-    if is_dynamo_compiling() and not is_exporting():
+    if is_dynamo_compiling() and not _torch.really_exporting():
         *ids, offsets = torch.ops.keyrow.split_keyed(keys, lengths, len(names))
     else:
         ids, offsets = _split_keyed(keys, lengths, len(names))

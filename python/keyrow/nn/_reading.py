@@ -51,7 +51,9 @@ def read_tables(
             handles.append(handle)
             trains.append(may_insert and module.training and handle.requires_grad)
             plain = plain and handle.is_cpu and module.output_dtype is torch.float32
-        if _torch.in_ddp_forward() and any(h.requires_grad and not h.table._shard for h in handles):
+        if _torch.in_ddp_forward() and any(
+            h.requires_grad and h.table._shard is None for h in handles
+        ):
             raise RuntimeError(REPLICATED)
         if not plain:
             features = _moved(handles, features, concat)

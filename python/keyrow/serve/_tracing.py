@@ -66,7 +66,7 @@ def _zeros(
 ) -> list[Tensor]:
     results = []
     for module, mode, (keys, offsets, _, starts_only) in zip(modules, modes, features, strict=True):
-        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - (not starts_only)]
+        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - int(not starts_only)]
         shape = (*(bags if mode else keys.shape), module.table.dim)
         device = module.handle.device if module.handle.is_cuda else keys.device
         results.append(torch.zeros(shape, dtype=torch.float32, device=device))
