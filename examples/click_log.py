@@ -106,6 +106,8 @@ class ClickLog:
                 "temp_directory": str(scratch),
             }
         )
+        # In a notebook or under `python -c`, DuckDB draws one on stdout for a query of 2 seconds.
+        self.database.execute("SET enable_progress_bar = false")
         self.database.execute(RULES)
         with explained(self.paths[0]):
             unused = {"", "__index_level_0__", self.label, *self.numeric}  # pandas saves its index.

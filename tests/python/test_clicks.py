@@ -192,6 +192,19 @@ def test_auc_is_the_share_of_pairs_in_order():
     assert auc.result() == pytest.approx(margins.sign().double().mean().item() / 2 + 0.5)
 
 
+def test_a_slow_file_draws_no_progress_bar(tmp_path):
+    """DuckDB's default depends on how Python was started, so this runs as `python -c`."""
+    code = """
+        import argparse, click_log
+        parser = argparse.ArgumentParser()
+        click_log.add_arguments(parser)
+        with click_log.opened(parser.parse_args()) as log:
+            print(log.database.sql("SELECT current_setting('enable_progress_bar')").fetchall())
+    """
+    path = saved(tmp_path / "log.csv", CLEAN)
+    assert run_python(code, path, PYTHONPATH=str(EXAMPLES)) == "[(False,)]\n"
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     code = """
         import argparse, re, sys, click_log
