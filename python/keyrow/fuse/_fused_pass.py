@@ -13,7 +13,7 @@ from keyrow.fuse import _kernel, _native
 from keyrow.fuse._kernel import Kernel
 from keyrow.fuse._kernel import fake_outputs as fake_outputs
 from keyrow.nn._compiled import Entry
-from keyrow.nn._features import Feature
+from keyrow.nn._features import Feature, result_shape
 from keyrow.nn._handle import Handle
 from keyrow.nn._replay import inserting
 
@@ -59,7 +59,8 @@ class FusedPass:
         elif needs_rows:
             self._feature = (keys.clone(), None, None, True)
         elif wanted:
-            self._rows = hollow(results[0], entry.shape_of(self._feature), torch.float32)
+            shape = result_shape(self._feature, entry.mode, entry.dim)
+            self._rows = hollow(results[0], shape, torch.float32)
         return results, ()
 
     def gradients(

@@ -19,7 +19,7 @@ from torch import Tensor
 from keyrow import _torch
 from keyrow._operators import define_operator, hollow
 from keyrow.nn._autograd import differentiable
-from keyrow.nn._features import Feature, as_native, weights_of
+from keyrow.nn._features import Feature, as_native, result_shape, weights_of
 from keyrow.nn._guard import HARMLESS
 from keyrow.nn._handle import Handle
 from keyrow.nn._pass import Pass
@@ -41,12 +41,6 @@ class Entry(NamedTuple):
     starts_only: bool
     work: str = "all"
     """The fuser may split a lookup: "keys" only inserts and counts, and "rows" only reads."""
-
-    def shape_of(self, feature: Feature) -> tuple[int, ...]:
-        """Return the shape of the feature's result."""
-        keys, offsets, _, starts_only = feature
-        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - int(not starts_only)]
-        return (*(bags if self.mode else keys.shape), self.dim)
 
 
 def read_traced(
@@ -215,7 +209,7 @@ def _fake_read(
         raise RuntimeError(_torch.NOT_EXPORTABLE)
     entries = entries_of(plan)
     results = [
-        feature[0].new_empty(entry.shape_of(feature), dtype=torch.float32)
+        feature[0].new_empty(result_shape(feature, entry.mode, entry.dim), dtype=torch.float32)
         for entry, feature in zip(entries, features_of(plan, ids, inputs), strict=True)
         if entry.work != "keys"
     ]

@@ -56,6 +56,14 @@ def moved(feature: Feature, device: torch.device) -> Feature:
     return keys.to(device), offsets, weights if weights is None else weights.to(device), starts_only
 
 
+def result_shape(feature: Feature, mode: str | None, dim: int) -> tuple[int, ...]:
+    """Return the shape of a row for each bag, or with no mode for each key."""
+    keys, offsets, _, starts_only = feature
+    # PyTorch 2.11 cannot subtract a bool from a symbolic size.
+    bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - int(not starts_only)]
+    return (*(bags if mode else keys.shape), dim)
+
+
 def weights_of(features: Sequence[Feature]) -> list[Tensor]:
     return [feature[2] for feature in features if feature[2] is not None]
 

@@ -18,7 +18,7 @@ from torch.export.passes import move_to_device_pass
 
 from keyrow import _torch
 from keyrow._table import Table
-from keyrow.nn._features import Feature
+from keyrow.nn._features import Feature, result_shape
 from keyrow.nn._module import TableModule
 from keyrow.serve import _trees
 
@@ -65,10 +65,9 @@ def _zeros(
     modules: Sequence[TableModule], modes: Any, features: list[Feature], concat: bool
 ) -> list[Tensor]:
     results = []
-    for module, mode, (keys, offsets, _, starts_only) in zip(modules, modes, features, strict=True):
-        bags = keys.shape[:1] if offsets is None else [offsets.shape[0] - int(not starts_only)]
-        shape = (*(bags if mode else keys.shape), module.table.dim)
-        device = module.handle.device if module.handle.is_cuda else keys.device
+    for module, mode, feature in zip(modules, modes, features, strict=True):
+        shape = result_shape(feature, mode, module.table.dim)
+        device = module.handle.device if module.handle.is_cuda else feature[0].device
         results.append(torch.zeros(shape, dtype=torch.float32, device=device))
     return [torch.cat(results, -1)] if concat else results
 
