@@ -40,6 +40,7 @@ struct Storage {
   bool zeroed = false;
   Bits dropped = 0;  // The axes that a tile has no room for, as it is used again for each position.
   std::vector<Expr> strides;
+  Expr elements = nullptr;      // How many it has room for, if it is compact.
   std::size_t first_stage = 0;  // It is allocated before this stage, and released after the last.
   std::size_t last_stage = 0;
 };

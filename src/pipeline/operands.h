@@ -47,8 +47,7 @@ struct Target {
   Dtype dtype = Dtype::float32;
 
   [[nodiscard]] Target from_row(std::size_t row) const {
-    if (data == nullptr) return *this;
-    return {static_cast<std::byte*>(data) + (row * stride * size_of(dtype)), stride, dtype};
+    return {const_cast<void*>(Source(*this).from_row(row).data), stride, dtype};
   }
   operator Source() const { return {data, stride, dtype}; }
 };

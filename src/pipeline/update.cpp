@@ -11,8 +11,11 @@ namespace {
 Count rows_of(const Part& part) { return part.group ? part.group->segments() : part.terms.count; }
 Slot* slots_of(const Part& part) { return part.group ? part.group->slots : part.terms.slots; }
 
+bool has_checkpoint(const Stepping& table) { return table.in_chain || table.store->snapshot; }
+
+// Whether to mark the rows changed. A graph may be replayed after a later checkpoint.
 bool marks(const Queue& queue, const Stepping& table) {
-  return table.marks || table.store->publication || queue.capture() != 0;
+  return has_checkpoint(table) || table.store->publication || queue.capture() != 0;
 }
 
 // The rows that the step changes. There are none if it is skipped.
@@ -91,7 +94,7 @@ void update(Queue& queue, std::span<Stepping> tables) {
       add(BeginStep{table.store->status_view(), table.optimizer, table.store->options.seed,
                     table.restarts, rows_of(table.joined), table.values, scalar(table.lr),
                     scalar(table.found_inf), table.joined.refusal});
-      if (table.restarts && table.marks) {
+      if (table.restarts && has_checkpoint(table)) {
         add(Mark{{map.bounds(queue).end()}, Mark::state_changed, map.infos()});
       }
     }

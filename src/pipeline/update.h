@@ -11,7 +11,7 @@ struct Stepping {
   Store* store;
   Optimizer optimizer;
   bool restarts;  // The state is first replaced by zeros, laid out for this optimizer.
-  bool marks;     // Whether to mark the rows changed.
+  bool in_chain;  // The table has a checkpoint that a delta may follow.
   std::span<const std::shared_ptr<Part>> parts = {};
   // In place of parts, a row of gradients for each key.
   std::span<const Key> keys = {};

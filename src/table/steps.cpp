@@ -22,7 +22,7 @@ bool keeps_state(const TableCore& core, const Optimizer& optimizer) {
 }
 
 Stepping next_step(const TableCore& core, const Optimizer& optimizer, bool restarts) {
-  return {core.store.get(), optimizer, restarts, core.chain || core.store->snapshot};
+  return {core.store.get(), optimizer, restarts, core.chain.has_value()};
 }
 
 Stepping own_step(const TableCore& core) {

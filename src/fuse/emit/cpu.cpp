@@ -67,12 +67,8 @@ class StageEmitter {
   void clear_tiles(std::size_t stage) {
     for (const auto& [number, buffer] : std::views::enumerate(plan_.buffers)) {
       if (buffer.place != Place::tile || !buffer.zeroed || buffer.first_stage != stage) continue;
-      Expr size = terms_.constant(1);
-      for (const auto [j, dim] : std::views::enumerate(buffer.shape)) {
-        if (has(buffer.layout.varies & ~buffer.dropped, j))
-          size = terms_.apply(Op::mul, {size, terms_.size(dim)});
-      }
-      scopes_.line(formatted("clear({}, {});", printer_.buffer(number), printer_.print(size)));
+      scopes_.line(
+          formatted("clear({}, {});", printer_.buffer(number), printer_.print(buffer.elements)));
     }
   }
 

@@ -59,6 +59,7 @@ void set_strides(Storage& buffer, Terms& terms, std::int64_t& slot) {
     dense = terms.apply(Op::mul, {dense, terms.size(buffer.shape[j])});
     implied = buffer.layout.compact;
   }
+  buffer.elements = dense;
 }
 
 }  // namespace
