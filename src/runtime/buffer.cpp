@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <limits>
+#include <memory>
 #include <new>
 
 #include "runtime/error.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr std::size_t largest_heap_block = std::size_t{64} << 10;
 constexpr std::size_t largest_kept_block = std::size_t{64} << 20;
 constexpr std::size_t most_kept_bytes = std::size_t{256} << 20;
+constexpr std::size_t largest_spare = std::size_t{1} << 30;
 constexpr std::align_val_t cache_line{64};
 
 // Freed blocks, by power-of-two size. There is no lock, so a fork cannot inherit a held one.
@@ -52,6 +54,35 @@ bool keep(void* block, std::size_t block_size) {
   return false;
 }
 
+// Of the larger blocks, one is kept between each two powers of two, and the kernel may take its
+// pages back. Keeping starts when such a size is wanted again, so a lone export leaves nothing.
+struct Spare {
+  std::atomic<Pages*> pages;
+  std::atomic<bool> was_freed;
+  std::atomic<bool> is_wanted;
+};
+std::array<Spare, std::bit_width(largest_spare) + 1> spares;
+
+Spare& spare_for(std::size_t bytes) { return spares[std::bit_width(bytes - 1)]; }
+
+Pages take_spare(std::size_t bytes) {
+  Spare& spare = spare_for(bytes);
+  if (spare.was_freed) spare.is_wanted = true;
+  const std::unique_ptr<Pages> pages(spare.pages.exchange(nullptr));
+  if (!pages) return Pages(bytes);
+  pages->shrink(bytes);
+  pages->grow(bytes);
+  return std::move(*pages);
+}
+
+void keep_spare(Pages pages) {
+  Spare& spare = spare_for(pages.size());
+  spare.was_freed = true;
+  if (!spare.is_wanted) return;
+  pages.offer_back();
+  delete spare.pages.exchange(new (std::nothrow) Pages(std::move(pages)));
+}
+
 }  // namespace
 
 void* allocate(std::size_t count, std::size_t element_size) {
@@ -61,7 +92,8 @@ void* allocate(std::size_t count, std::size_t element_size) {
   const std::size_t bytes = count * element_size;
   if (bytes == 0) return nullptr;
   if (bytes <= largest_heap_block) return operator new(bytes, cache_line);
-  if (bytes > largest_kept_block) return Pages(bytes).release();
+  if (bytes > largest_spare) return Pages(bytes).release();
+  if (bytes > largest_kept_block) return take_spare(bytes).release();
   void* const kept = take_kept(std::bit_ceil(bytes));
   return kept != nullptr ? kept : Pages(std::bit_ceil(bytes)).release();
 }
@@ -69,8 +101,10 @@ void* allocate(std::size_t count, std::size_t element_size) {
 void release(void* block, std::size_t bytes) noexcept {
   if (bytes <= largest_heap_block) {
     operator delete(block, cache_line);
-  } else if (bytes > largest_kept_block) {
+  } else if (bytes > largest_spare) {
     Pages::adopt(block, bytes);
+  } else if (bytes > largest_kept_block) {
+    keep_spare(Pages::adopt(block, bytes));
   } else if (!keep(block, std::bit_ceil(bytes))) {
     Pages::adopt(block, std::bit_ceil(bytes));
   }

@@ -21,6 +21,11 @@ class Pages {
   // Extends with zeros. The address changes, but the kernel moves page tables and copies no data.
   void grow(std::size_t bytes);
 
+  // For a mapping, which stays one.
+  void shrink(std::size_t bytes);
+  // For a mapping. Until a page is next written, the kernel may take it back and leave zeros.
+  void offer_back();
+
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
 
