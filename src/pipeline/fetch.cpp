@@ -2,12 +2,15 @@
 
 #include <ranges>
 
+#include "runtime/parallel.h"
+
 namespace keyrow::pipeline {
 namespace {
 
 // The frames that are ranked for each one that is taken.
 constexpr std::size_t candidates = 8;
 constexpr std::size_t drained_bytes = std::size_t{16} << 20;  // At a time.
+constexpr std::size_t most_disk_threads = 16;  // Each holds an io_uring, and so a file descriptor.
 
 // A demand that may need frames.
 struct Shortfall {
@@ -147,31 +150,56 @@ Buffer<Slot> download(Queue& queue, const Slot* slots, Count count) {
   return own;
 }
 
-// The host does a disk's part of a trade. What is left of the swap is to unpack what it has read.
-void trade_with_disk(Queue& queue, Shortfall& each) {
+// What one table sends to its disk, and wants from there.
+struct DiskTrade {
+  Cache* cache;
+  Buffer<Slot> leaving;  // Empty if none needs writing.
+  Buffer<Slot> arriving;
+};
+
+// What is then left of the swap is to unpack the records that the host will have read.
+DiskTrade stage_trade(Queue& queue, Shortfall& each, List<SwapRows>& packs) {
   Cache& cache = each.cache();
   SwapRows& swap = each.swap;
-  const Buffer<Slot> leaving = download(queue, swap.trade.leaving, {each.most, swap.trade.total});
-  const Buffer<Slot> arriving = download(queue, swap.trade.arriving, each.demand->missing);
-  const bool writes = std::ranges::any_of(leaving, [](Slot slot) { return slot != absent_slot; });
-  const std::size_t bytes = (writes ? leaving.size() : arriving.size()) * swap.records.bytes;
+  DiskTrade disk{&cache, download(queue, swap.trade.leaving, {each.most, swap.trade.total}),
+                 download(queue, swap.trade.arriving, each.demand->missing)};
+  if (std::ranges::all_of(disk.leaving, [](Slot slot) { return slot == absent_slot; }))
+    disk.leaving = {};
+  const std::size_t bytes =
+      std::max(disk.leaving.size(), disk.arriving.size()) * swap.records.bytes;
   if (bytes > cache.staging.size) {
     cache.staging = {};
     cache.staging = queue.allocate_mirror(bytes + (bytes / 4));
   }
   swap.records.listed = cache.staging.data;
-  if (writes) {
-    SwapRows out = swap;
-    out.count = {leaving.size() << swap.lane_bits};
-    out.trade.arriving = nullptr;
-    queue.launch_one<Loop>(out);
+  if (!disk.leaving.empty()) {
+    SwapRows& pack = packs.emplace_back(swap);
+    pack.count = {disk.leaving.size() << swap.lane_bits};
+    pack.trade.arriving = nullptr;
+  }
+  swap.count = {disk.arriving.size() << swap.lane_bits};
+  swap.trade.leaving = nullptr;
+  return disk;
+}
+
+// The host does the disks' part of a trade. A small batch mostly waits for their answers, so the
+// tables wait side by side.
+void trade_with_disks(Queue& queue, std::span<Shortfall> all) {
+  List<DiskTrade> disks(queue.host());
+  List<SwapRows> packs(queue.host());
+  for (Shortfall& each : all) {
+    if (each.swap.records.pages == nullptr) disks.push_back(stage_trade(queue, each, packs));
+  }
+  if (!packs.empty()) {
+    queue.launch<Loop>([&](const auto& add) { std::ranges::for_each(packs, add); });
     queue.submit();
     queue.wait_for_all();
-    cache.backing->write(leaving, cache.staging.data);
   }
-  cache.backing->fetch(arriving, cache.staging.data);
-  swap.count = {arriving.size() << swap.lane_bits};
-  swap.trade.leaving = nullptr;
+  parallel_fallible(disks.size(), most_disk_threads, [&](std::size_t i, std::size_t) {
+    const auto& [cache, leaving, arriving] = disks[i];
+    cache->backing->write(leaving, cache->staging.data);
+    cache->backing->fetch(arriving, cache->staging.data);
+  });
 }
 
 // No frame changes hands before the last launch, so a disk's failure leaves the cache as it was.
@@ -179,9 +207,7 @@ void trade(Queue& queue, std::span<Shortfall> all) {
   queue.launch<Loop>([&](const auto& add) {
     for (Shortfall& each : all) add(plan_trade(queue, each));
   });
-  for (Shortfall& each : all) {
-    if (each.swap.records.pages == nullptr) trade_with_disk(queue, each);
-  }
+  trade_with_disks(queue, all);
   queue.launch<Loop>([&](const auto& add) {
     for (const Shortfall& each : all) {
       const Demand& demand = *each.demand;

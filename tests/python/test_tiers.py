@@ -143,6 +143,27 @@ def test_a_full_disk_and_a_fork_raise_and_lose_nothing(tmp_path):
     assert run_python(code, tmp_path).split() == ["True"] * 6 + ["[]"]
 
 
+def test_one_full_disk_in_a_collection_loses_no_row_of_any_table(tmp_path):
+    code = """
+        import resource, sys, torch, keyrow
+        keyrow.set_num_threads(4)
+        dims = {"a": 4, "b": 4, "wide": 256, "c": 4, "d": 4}
+        def made(**tiers):
+            return keyrow.nn.EmbeddingCollection(dims, concat=True, seed=0, **tiers)
+        plain, tiered = made(), made(cache_rows=100, spill=sys.argv[1])
+        ids = torch.arange(5000)[:, None].expand(-1, 5)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, resource.RLIM_INFINITY))
+        try:
+            for batch in ids.split(100):
+                tiered(batch)
+        except OSError:
+            print({len(table) for table in tiered.tables.values()} == {int(batch[0, 0])})
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        print(all(torch.equal(tiered(batch), plain(batch)) for batch in ids.split(100)))
+    """
+    assert run_python(code, tmp_path) == "True\nTrue\n"
+
+
 def test_erasing_most_rows_gives_the_disk_back(tiers):
     def on_disk():
         files = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
