@@ -4,7 +4,6 @@
 #include <atomic>
 #include <bit>
 #include <limits>
-#include <memory>
 #include <new>
 
 #include "runtime/error.h"
@@ -54,33 +53,28 @@ bool keep(void* block, std::size_t block_size) {
   return false;
 }
 
-// Of the larger blocks, one is kept between each two powers of two, and the kernel may take its
-// pages back. Keeping starts when such a size is wanted again, so a lone export leaves nothing.
+// Of the larger blocks, one of each size is kept, and the kernel may take its pages back. Keeping
+// starts when a size is wanted again, so a lone export leaves nothing.
 struct Spare {
-  std::atomic<Pages*> pages;
+  std::atomic<void*> block;
   std::atomic<bool> was_freed;
   std::atomic<bool> is_wanted;
 };
 std::array<Spare, std::bit_width(largest_spare) + 1> spares;
 
-Spare& spare_for(std::size_t bytes) { return spares[std::bit_width(bytes - 1)]; }
-
-Pages take_spare(std::size_t bytes) {
-  Spare& spare = spare_for(bytes);
+void* take_spare(std::size_t block_size) {
+  Spare& spare = spares[std::bit_width(block_size)];
   if (spare.was_freed) spare.is_wanted = true;
-  const std::unique_ptr<Pages> pages(spare.pages.exchange(nullptr));
-  if (!pages) return Pages(bytes);
-  pages->shrink(bytes);
-  pages->grow(bytes);
-  return std::move(*pages);
+  return spare.block.exchange(nullptr);
 }
 
 void keep_spare(Pages pages) {
-  Spare& spare = spare_for(pages.size());
+  const std::size_t block_size = pages.size();
+  Spare& spare = spares[std::bit_width(block_size)];
   spare.was_freed = true;
   if (!spare.is_wanted) return;
   pages.offer_back();
-  delete spare.pages.exchange(new (std::nothrow) Pages(std::move(pages)));
+  if (void* const old = spare.block.exchange(pages.release())) Pages::adopt(old, block_size);
 }
 
 }  // namespace
@@ -93,9 +87,9 @@ void* allocate(std::size_t count, std::size_t element_size) {
   if (bytes == 0) return nullptr;
   if (bytes <= largest_heap_block) return operator new(bytes, cache_line);
   if (bytes > largest_spare) return Pages(bytes).release();
-  if (bytes > largest_kept_block) return take_spare(bytes).release();
-  void* const kept = take_kept(std::bit_ceil(bytes));
-  return kept != nullptr ? kept : Pages(std::bit_ceil(bytes)).release();
+  const std::size_t size = std::bit_ceil(bytes);
+  void* const kept = size > largest_kept_block ? take_spare(size) : take_kept(size);
+  return kept != nullptr ? kept : Pages(size).release();
 }
 
 void release(void* block, std::size_t bytes) noexcept {
@@ -104,7 +98,7 @@ void release(void* block, std::size_t bytes) noexcept {
   } else if (bytes > largest_spare) {
     Pages::adopt(block, bytes);
   } else if (bytes > largest_kept_block) {
-    keep_spare(Pages::adopt(block, bytes));
+    keep_spare(Pages::adopt(block, std::bit_ceil(bytes)));
   } else if (!keep(block, std::bit_ceil(bytes))) {
     Pages::adopt(block, std::bit_ceil(bytes));
   }

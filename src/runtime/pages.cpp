@@ -106,13 +106,6 @@ void Pages::grow(std::size_t bytes) {
   size_ = bytes;
 }
 
-void Pages::shrink(std::size_t bytes) {
-  if (bytes >= size_) return;
-  const std::size_t length = length_for(bytes);
-  if (length != length_for(size_)) munmap(start_of(data_) + length, length_for(size_) - length);
-  size_ = bytes;
-}
-
 void Pages::offer_back() { madvise(start_of(data_), length_for(size_), MADV_FREE); }
 
 void* Pages::release() {

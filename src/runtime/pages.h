@@ -21,8 +21,6 @@ class Pages {
   // Extends with zeros. The address changes, but the kernel moves page tables and copies no data.
   void grow(std::size_t bytes);
 
-  // For a mapping, which stays one.
-  void shrink(std::size_t bytes);
   // For a mapping. Until a page is next written, the kernel may take it back and leave zeros.
   void offer_back();
 

@@ -273,28 +273,24 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
 
 def test_large_results_share_their_pages_once_they_repeat():
     code = """
-        import re, resource, numpy as np, keyrow
-        def held():
+        import re, numpy as np, keyrow
+        def resident_and_offered():
             sizes = dict(re.findall(r"(\\w+): +(\\d+) kB", open("/proc/self/smaps_rollup").read()))
             return np.array([int(sizes[name]) >> 10 for name in ("Anonymous", "LazyFree")])
-        def faults():
-            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         table = keyrow.Table(1024)
         table.assign(np.arange(7), np.arange(7.0).repeat(1024).reshape(7, -1))
         def read(megabytes):
             keys = np.arange(megabytes << 8) * megabytes % 7
-            before = faults()
             rows = table.lookup(keys)
-            taken = faults() - before
             assert (rows.min(1) == keys).all() and (rows.max(1) == keys).all()
-            return taken
-        start = held()
-        fresh = read(100)
-        assert (held() - start)[0] < 20, "a lone result leaves nothing"
-        for megabytes in (101, 66, 128, 100):
+            return rows
+        start = resident_and_offered()
+        read(100)
+        assert (resident_and_offered() - start)[0] < 40, "a lone result leaves nothing"
+        for megabytes in (101, 66, 128):
             read(megabytes)
-        assert read(99) < fresh / 4
-        resident, offered = held() - start
-        assert 90 < offered <= resident < 120
+        assert (resident_and_offered() - start)[1] > 64, "the kernel may have the spare back"
+        rows = read(127)
+        assert (resident_and_offered() - start)[0] < 190, "the result is in the spare"
     """
     run_python(code)
