@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import fusing
 from helpers import run_python
 
 
@@ -19,6 +20,8 @@ def _private_caches(tmp_path_factory):
 def _kernels_need_no_cpp_run_time(_private_caches):
     """Load each kernel that the tests built into a process that has no libstdc++."""
     yield
+    if fusing.ON_EMULATOR:  # Its kernels call its scheduler.
+        return
     code = """
         import ctypes, sys
         assert "libstdc++" not in open("/proc/self/maps").read()
