@@ -1,10 +1,10 @@
 import os
 from pathlib import Path
 
+import fusing
 import pytest
 import torch
 
-import fusing
 from helpers import run_python
 
 
